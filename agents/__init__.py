@@ -1,0 +1,1 @@
+"""The agent coroutine, and the problems, streams and update rules that make up its round."""

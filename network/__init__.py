@@ -1,0 +1,1 @@
+"""Graphs, weights, schedules, faults, keyed randomness and sockets. Knows nothing of learning."""

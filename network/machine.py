@@ -1,0 +1,42 @@
+"""What this machine can give: memory, cores and file descriptors."""
+
+import os
+import resource
+from pathlib import Path
+
+import psutil
+
+from .errors import InputError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def require_memory(size: float, what: str, mend: str, key: str | None = None) -> None:
+    """Refuse before allocating: the kernel would grant the memory and kill the process on first use."""
+    if size < 2**26:
+        return
+    free = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit))
+    if size > free:
+        raise InputError(
+            f"{what} would need about {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free; {mend}", key
+        )
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def require_descriptors(count: int) -> None:
+    """Raise the soft limit on open files to leave room for `count` more, or refuse."""
+    needed = count + psutil.Process().num_fds() + 64
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and needed > hard:
+        raise InputError(
+            f"these sockets need {needed:,} open files in one process and the limit is {hard:,}; "
+            "raise `ulimit -n`, or use a larger group size",
+            "placement.group_size",
+        )
+    if soft != resource.RLIM_INFINITY and needed > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

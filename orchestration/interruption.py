@@ -1,0 +1,56 @@
+"""Ctrl-C and SIGTERM: stop at the end of the window where one is open, and otherwise at once."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_GRACE_SECONDS = 5.0  # for a window to end, before it is abandoned for the last checkpoint
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._deferred = False
+
+    @property
+    def requested(self) -> bool:
+        return self._since is not None
+
+    def request(self) -> None:
+        self._since = self._since or time.monotonic()
+
+    def check(self, at_once: bool = False) -> None:
+        if self._since is not None and (at_once or time.monotonic() - self._since > _GRACE_SECONDS):
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._deferred = True
+        try:
+            yield
+        finally:
+            self._deferred = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """A signal that the caller's program handles in its own way is left to it."""
+
+        def handle(_number: int, _frame: Any) -> None:
+            again = self.requested
+            self.request()
+            if again or not self._deferred:
+                raise KeyboardInterrupt
+
+        defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+        main = threading.current_thread() is threading.main_thread()
+        taken = [number for number, default in defaults.items() if main and signal.getsignal(number) == default]
+        for number in taken:
+            signal.signal(number, handle)
+        try:
+            yield
+        finally:
+            for number in taken:
+                signal.signal(number, defaults[number])
