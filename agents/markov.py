@@ -31,7 +31,7 @@ def stationary_law(transition: Any, what: str) -> np.ndarray:
     start, end = matrix.nonzero()
     if (period := np.gcd.reduce(depth[start] + 1 - depth[end])) > 1:
         raise InputError(f"{what} is periodic, with period {period}; give some state a chance to stay where it is")
-    law = np.ones(size)
+    law: Any = np.ones(size)
     balance = sparse.csc_array(sparse.eye_array(size) - matrix.T)
     if size > 1:
         system, source = balance[1:, 1:], -balance[1:, :1].toarray()[:, 0]
@@ -43,7 +43,7 @@ def stationary_law(transition: Any, what: str) -> np.ndarray:
 
 def chain_table(transition: Any, law: np.ndarray) -> list[np.ndarray]:
     """What `follow` reads. The law is one more row, so a chain in the state `len(law)` steps to a stationary start."""
-    rows = sparse.vstack([sparse.csr_array(transition, dtype=float), sparse.csr_array(law[None])], format="csr")
+    rows: Any = sparse.vstack([sparse.csr_array(transition, dtype=float), sparse.csr_array(law[None])], format="csr")
     rows.eliminate_zeros()
     cumulative = np.concatenate([np.cumsum(row) for row in np.split(rows.data, rows.indptr[1:-1])])
     return [rows.indptr.astype(np.int64), rows.indices.astype(np.int64), cumulative]

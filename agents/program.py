@@ -12,7 +12,7 @@ Phases = Sequence[Sequence[Stage]]
 
 
 class Program:
-    """Within a phase, a block of agents goes through every stage while it is in the cache. Threads meet between phases."""
+    """In a phase, a block of agents goes through every stage while it is in the cache. Then the threads meet."""
 
     def __init__(self, exchanging: Phases, alone: Phases, every: int, members: int, block: int, threads: int) -> None:
         self._stages = [stage for phase in (*exchanging, *alone) for stage in phase]

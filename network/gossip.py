@@ -1,5 +1,6 @@
 """The network's part of a round, as stages: choose W_t before the exchange, and mix after it."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Border:
             told, rows = np.divmod(np.unique((ends * members + rows)[ends >= 0]), members)
             speaks, hears = (np.isin(np.arange(len(heard)), ends[share[way] > 0]) for way in ("given", "taken"))
             sent = offsets(np.bincount(told))
-            parts = [slice(*ends) for ends in zip(sent, sent[1:], strict=False)]
+            parts = [slice(*ends) for ends in pairwise(sent)]
         else:  # everyone hears everyone
             rows, parts = np.arange(members), [slice(0, members)] * len(heard)
             speaks = hears = np.ones(len(heard))

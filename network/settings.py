@@ -1,6 +1,6 @@
 """The vocabulary of scenario files: tables of settings, and choices that a `kind` selects."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -95,16 +95,6 @@ class Settings(BaseModel):
         names = [name for name in type(self).model_fields if defaults or name in self.model_fields_set]
         values = {name: getattr(self, name) for name in names if name not in without}
         return {name: _plain(value, defaults) for name, value in values.items() if value is not None}
-
-    def files(self) -> Iterator[Path]:
-        """The input files that these settings read."""
-        for name in type(self).model_fields:
-            value = getattr(self, name)
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, Path):
-                    yield item
-                elif isinstance(item, Settings):
-                    yield from item.files()
 
 
 def _plain(value: Any, defaults: bool) -> Any:

@@ -95,7 +95,7 @@ def _pack(value: Any, words: list[bytes]) -> Any:
         words.append(struct.pack("Q", value.__array_interface__["data"][0]))
         return value.dtype
     code, kind = ("d", "float64") if isinstance(value, float) else ("q", "int64")
-    if isinstance(value, np.uint64):
+    if type(value) is np.uint64:
         code, kind = "Q", "uint64"
     words.append(struct.pack(code, value))
     return kind

@@ -75,7 +75,7 @@ def _require_within(implied: Graph, graph: Graph, what: str, key: str) -> None:
     if graph.complete:
         return
     allowed = graph.adjacency() if graph.directed else graph.adjacency() + graph.adjacency().T
-    used = implied.adjacency() if implied.directed else implied.adjacency() + implied.adjacency().T
+    used: Any = implied.adjacency() if implied.directed else implied.adjacency() + implied.adjacency().T
     for start, end in zip(*(used > allowed).nonzero(), strict=True):
         raise InputError(f"{what} has the edge {start}–{end}, which `network.graph` lacks; leave `graph` out", key)
 

@@ -66,7 +66,7 @@ class WeightRule(Choice):
         return (1 - self.lazy) * np.asarray(weights)
 
     def of_regular(self, degree: int) -> float:
-        return float(self.from_degrees(*np.full((3, 1), degree))[0])
+        return float(self.from_degrees(degree, degree, np.array([degree])).item())
 
     def graph(self) -> Graph | None:
         """The graph, where the weights imply it."""
@@ -110,7 +110,7 @@ class Laplacian(WeightRule):
                 f"so W is not stochastic; use t ≤ 1/{degree}",
                 KEY,
             )
-        return np.full(len(senders), self.t)
+        return np.full(len(largest), self.t)
 
 
 class Matrix(WeightRule):
@@ -135,7 +135,7 @@ class Matrix(WeightRule):
         return sparse.csr_array(self.lazy * sparse.eye_array(values.shape[0]) + (1 - self.lazy) * matrix)
 
     def graph(self) -> Graph:
-        pattern = self.matrix > 0
+        pattern: Any = self.matrix > 0
         receivers, senders = pattern.nonzero()
         size = len(self.matrix.indptr) - 1
         return Graph(size, np.column_stack([senders, receivers]), bool((pattern != pattern.T).sum()))

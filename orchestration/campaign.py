@@ -11,6 +11,7 @@ from ..network.errors import InputError
 from . import run_folder
 from .checkpoint import Checkpoint
 from .crew import Crew
+from .inputs import require_same_inputs
 from .interruption import Interruption
 from .orchestrator import Orchestrator
 from .plan import Plan, one_blas_thread
@@ -89,7 +90,7 @@ class Campaign:
         manifest = files.read_manifest(folder)
         run_folder.require_same_settings(folder, manifest)
         study = Study(folder / files.SCENARIO, overrides)
-        run_folder.require_same_inputs(folder, manifest, [cell.scenario for cell in study.cells])
+        require_same_inputs(study.table, folder, manifest["inputs"])
         return study
 
     def _reopen(
@@ -125,7 +126,7 @@ class Campaign:
 
     def _sweep(self, study: Study, folder: Path, plan_of: Any) -> None:
         cells = [{"folder": cell.folder, "settings": cell.settings} for cell in study.cells]
-        manifest = run_folder.provenance([cell.scenario for cell in study.cells])
+        manifest = run_folder.provenance()
         manifest |= {"status": "running", "cells": json.loads(json.dumps(cells, default=str))}
         run_folder.write_scenario(folder, study.table, manifest)
         status = "failed"

@@ -80,7 +80,7 @@ class Member:
     number: int
 
     def __str__(self) -> str:
-        return f"worker {self.number} (pid {self.about.get('pid')} on {self.about.get('host')}, {self.about.get('address')})"
+        return "worker {number} (pid {pid} on {host}, {address})".format(number=self.number, **self.about)
 
 
 class Workers(Crew):

@@ -70,7 +70,7 @@ class Orchestrator:
 
     def _begin(self) -> Checkpoint:
         plan, folder = self._plan, self._folder
-        self._manifest = provenance([self._scenario]) | {
+        self._manifest = provenance() | {
             "status": "running",
             "round": 0,
             "rounds": self._scenario.rounds,

@@ -16,8 +16,8 @@ import tomli_w
 
 from ..analysis import folder as files
 from ..network.errors import InputError
+from .inputs import input_hashes, saved
 from .invitation import release
-from .scenario import Scenario
 
 _LOCK = ".lock"
 
@@ -63,7 +63,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def write_scenario(folder: Path, table: dict[str, Any], manifest: dict[str, Any]) -> None:
     """Write scenario.toml and the manifest, in an order that leaves a folder that resumes wherever it is cut short."""
-    text = tomli_w.dumps(table)
+    table = saved(table, folder)
+    text, manifest["inputs"] = tomli_w.dumps(table), input_hashes(table, folder)
     if (folder / files.MANIFEST).exists():
         manifest["scenario_hashes"] = [*files.read_manifest(folder)["scenario_hashes"], text_hash(text)]
         files.write_json(folder / files.MANIFEST, manifest)
@@ -72,30 +73,13 @@ def write_scenario(folder: Path, table: dict[str, Any], manifest: dict[str, Any]
     files.write_json(folder / files.MANIFEST, manifest)
 
 
-def provenance(scenarios: list[Scenario]) -> dict[str, Any]:
+def provenance() -> dict[str, Any]:
     """The part of a manifest that says what made the run."""
     libraries = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "numba", "zmq")}
     return {
         "format": files.FORMAT,
         "versions": {"gossiplab": release(), "python": platform.python_version(), **libraries},
-        "inputs": input_hashes(scenarios),
     }
-
-
-def input_hashes(scenarios: list[Scenario]) -> dict[str, str]:
-    hashes = {}
-    for path in sorted({path for scenario in scenarios for path in scenario.files()}):
-        with path.open("rb") as file:
-            hashes[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes
-
-
-def require_same_inputs(folder: Path, manifest: dict[str, Any], scenarios: list[Scenario]) -> None:
-    for path, digest in input_hashes(scenarios).items():
-        if manifest["inputs"].get(path) != digest:
-            raise InputError(
-                f"{path} has changed since {folder} was started; put the old file back, or start a new run"
-            )
 
 
 def require_same_settings(folder: Path, manifest: dict[str, Any]) -> None:

@@ -65,7 +65,7 @@ def _flat(features: Any) -> list[np.ndarray]:
 
 
 class RowObjective(Objective):
-    problem: LinearModel  # pyright: ignore[reportIncompatibleVariableOverride]
+    problem: LinearModel
 
     def __init__(self, problem: LinearModel, dataset: Dataset) -> None:
         self.problem, self.dataset = problem, dataset

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +16,7 @@ from ...network.stages import Pointer, Stage
 class Objective:
     """All the agents' objectives together. Only the orchestrator holds this, for metrics and theory."""
 
-    problem: "Problem"
+    problem: Any  # the settings that it was built from
     agents: int
     dimension: int
     scan_cost: float = 0.0  # what `measure` costs for one point, in coordinates updated

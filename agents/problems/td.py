@@ -103,7 +103,7 @@ def _updates(size: int) -> Kernel:
 class TdObjective(Objective):
     """The mean field is `drift` θ − `pulls[k]`."""
 
-    problem: Td  # pyright: ignore[reportIncompatibleVariableOverride]
+    problem: Td
 
     def __init__(self, problem: Td, transition: Any, features: np.ndarray, rewards: np.ndarray, what: str) -> None:
         self.problem, self.features, self.rewards = problem, features, rewards
@@ -148,7 +148,7 @@ class TdObjective(Objective):
         root = np.sqrt(self.law)
         scaled, values = root[:, None] * self.features, root * self.value_function
         best = np.linalg.lstsq(scaled, values)[0]
-        return np.linalg.qr(scaled, mode="r"), best, float(((scaled @ best - values) ** 2).sum())
+        return np.linalg.qr(scaled).R, best, float(((scaled @ best - values) ** 2).sum())
 
     def agent_metrics(self, series: np.ndarray) -> dict[str, np.ndarray]:
         factor, best, floor = self._projection
