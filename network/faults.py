@@ -87,6 +87,8 @@ class RandomDelay(Delay):
 class Offline(Choice):
     """An offline agent sends nothing, receives nothing, and its state stands still."""
 
+    default_kind = "random"
+
     @classmethod
     def expand(cls, value: Any) -> Any:
         return _number_as(value, "random", "probability")
@@ -174,6 +176,7 @@ def is_away(settings: Any, _when: Bits, _ids: Pointer, row: int, slot: int, repl
 class Slow(Choice):
     """A slow agent's direction is zero in the rounds that it skips; it still exchanges."""
 
+    default_kind = "random"
     agents: list[Whole] | None = None
 
     @classmethod

@@ -76,7 +76,10 @@ def _compile(kernel: Any, kinds: tuple[Any, ...]) -> Any:
     entry = FunctionType(template.__code__, {"KERNEL": piece(kernel), "__name__": __name__})
     entry.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
     with _compiling:
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(entry)
+        try:
+            return numba.cfunc(signature, cache=True, **_OPTIONS)(entry)
+        except (RuntimeError, OSError):  # neither the installation nor the user's cache folder can be written
+            return numba.cfunc(signature, **_OPTIONS)(entry)
 
 
 def _numba_type(kind: Any) -> Any:

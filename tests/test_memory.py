@@ -1,0 +1,33 @@
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import resource, sys
+from gossiplab.orchestration import run
+scenario = {
+    "agents": 12,
+    "rounds": int(sys.argv[2]),
+    "network": {"graph": "ring", "schedule": {"kind": "dropout", "probability": 0.3}},
+    "problem": {"kind": "logistic", "l2": 0.1, "stream": "sticky"},
+    "algorithm": {"step": {"kind": "inverse_sqrt", "scale": 0.1}},
+    "record": {"random_stop": True},
+}
+run(scenario, sys.argv[1], group_size=sys.argv[3] if sys.argv[3] == "auto" else 6, report=False)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("few", "many", "placement"), [(10**5, 10**7, "auto"), (20_000, 200_000, "sockets")])
+def test_memory_is_flat_in_the_rounds(tmp_path, few, many, placement):
+    def peak(name, rounds):
+        return int(
+            subprocess.check_output([sys.executable, "-P", "-c", SCRIPT, tmp_path / name, str(rounds), placement])
+        )
+
+    peak("compile", 10)
+    short, long = peak("short", few), peak("long", many)
+    print(short, long)
+    assert long < 1.03 * short

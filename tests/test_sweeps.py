@@ -1,0 +1,77 @@
+import shutil
+
+import pytest
+from support import REFERENCE, assert_same_bits, gossiplab
+
+from gossiplab.analysis import load
+from gossiplab.orchestration.study import Study
+
+BASE = (REFERENCE / "quadratic.toml").read_text()
+
+
+@pytest.fixture
+def write(tmp_path):
+    shutil.copy(REFERENCE / "quadratic.npz", tmp_path)
+
+    def write(text):
+        (tmp_path / "study.toml").write_text(text)
+        return tmp_path / "study.toml"
+
+    return write
+
+
+def chosen(study):
+    return [
+        (cell.scenario.algorithm.kind, cell.scenario.algorithm.step.at(0), cell.scenario.rounds) for cell in study.cells
+    ]
+
+
+@pytest.mark.parametrize("quote", ['"', ""], ids=["quoted keys", "bare keys"])
+def test_cases_are_crossed_with_axes_and_each_cell_is_the_run_of_its_settings(go, write, quote):
+    path = write(
+        BASE.replace("dsgd", "dsa")
+        + f"[sweep]\nrounds = [10, 2e1]\n[[sweep.cases]]\nname = 'small'\n{quote}algorithm.step{quote} = 0.01\n"
+        + "[[sweep.cases]]\nname = 'other'\nalgorithm = { kind = 'extra', step = 0.02 }\n".replace(
+            "algorithm", '"algorithm"'
+        )
+    )
+    assert chosen(Study(path)) == [("dsa", 0.01, 10), ("dsa", 0.01, 20), ("extra", 0.02, 10), ("extra", 0.02, 20)]
+    sweep = go(path)
+    assert sweep.metrics.select("case", "rounds").unique().height == 4
+    assert_same_bits(sweep.runs[3], go(path, {"sweep": {}, "rounds": 20, "algorithm": {"kind": "extra", "step": 0.02}}))
+    assert_same_bits(sweep.runs[0], go(sweep.folder / "scenario.toml").runs[0])
+
+
+def test_an_override_wins_over_the_sweep_and_a_table_replaces(write):
+    path = write(
+        BASE + "[sweep]\nrounds = [1, 2]\nalgorithm = [{ kind = 'dsa', step = 1 }, { kind = 'extra', step = 2 }]"
+    )
+    assert chosen(Study(path, {"rounds": 7, "algorithm.step": 0.5})) == [("dsa", 0.5, 7), ("extra", 0.5, 7)]
+    graph = Study(path, {"network.graph": "clusters", "network.graph.count": 2}).cells[0].scenario.network.graph
+    assert graph.table() == {"kind": "clusters", "count": 2}
+
+
+def test_a_file_saved_on_windows_reads_the_same(write):
+    path = write(BASE)
+    clean = Study(path).cells[0].scenario.table()
+    path.write_text(BASE, encoding="utf-8-sig", newline="\r\n")
+    assert Study(path).cells[0].scenario.table() == clean
+
+
+def test_a_diverging_cell_is_named_with_a_step_that_works_and_does_not_stop_the_others(go, write, tmp_path):
+    path = write(BASE.replace("rounds = 30", "rounds = 5000") + "[sweep]\n'algorithm.step' = [5.0, 0.05]")
+    done = gossiplab("run", path, "--out", tmp_path / "out", "--no-report")
+    assert done.returncode == 3 and "diverged" in done.stdout and "Traceback" not in done.stderr
+    diverged, finished = load(tmp_path / "out").runs
+    assert (diverged.status, finished.status) == ("diverged", "finished")
+    assert 0 < diverged.manifest["round"] < 50 and diverged.metrics["round"].max() <= diverged.manifest["round"]
+    assert diverged.events[-1]["event"] == "run_diverged"
+    assert go(path, {"algorithm.step": diverged.manifest["safer_step"]}).status == "finished"
+
+
+def test_divergence_is_found_at_the_same_round_on_any_placement(go):
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        one, other = (
+            go(REFERENCE / "quadratic.toml", {"algorithm.step": 1e200}, group_size=size) for size in ("auto", 1)
+        )
+    assert one.manifest["round"] == other.manifest["round"] == 1
