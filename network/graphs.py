@@ -1,6 +1,7 @@
 """Graphs as arrays of edges, and the families that a scenario can choose."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,10 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from .blame import blaming
 from .errors import InputError
+from .graph_files import MARKUP, from_networkx, read_graph
 from .machine import require_memory
 from .randomness import generator
-from .settings import Choice, Count, Numbers, Positive, Probability
+from .settings import Choice, Count, InputFile, Numbers, Positive, Probability
+from .text_files import format_suffix
 
 KEY = "network.graph"
 _BYTES_PER_EDGE = 200  # at the peak of building W
@@ -57,6 +61,15 @@ class Graph:
 
         return connected_components(self.adjacency(), directed=self.directed, connection="strong")[1]
 
+    def largest_component(self) -> "Graph":
+        """Of equal ones, that with the first agent."""
+        labels = self.components()
+        kept = labels == labels[np.bincount(labels)[labels].argmax()]
+        names = self.names and [self.names[agent] for agent in np.flatnonzero(kept)]
+        return Graph(
+            int(kept.sum()), (np.cumsum(kept) - 1)[self.edges[kept[self.edges].all(axis=1)]], self.directed, names
+        )
+
     def require_connected(self, what: str, mend: str, key: str) -> None:
         labels = self.components()
         if labels.any():
@@ -72,6 +85,13 @@ class Graph:
 
 class GraphKind(Choice):
     mend: ClassVar[str] = "add edges that join the parts"
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if (networkx := sys.modules.get("networkx")) and isinstance(value, networkx.Graph):
+            names, pairs, directed = from_networkx(value)
+            return {"kind": "edges", "edges": pairs, "directed": directed, "names": names}
+        return super().expand(value)
 
     def size(self) -> int | None:
         """The number of agents, where the graph decides it."""
@@ -283,4 +303,33 @@ class Edges(GraphKind):
         pairs = agent_pairs(self.edges, KEY)
         if pairs.max(initial=0) >= agents:
             raise InputError(f"an edge names agent {pairs.max()} but there are {agents} `names`; add the rest", KEY)
+        if self.names and len(set(self.names)) < len(self.names):
+            raise InputError("`names` holds a name twice; give each agent its own", KEY)
         return Graph(agents, pairs, self.directed, self.names)
+
+
+class File(GraphKind):
+    kind = "file"
+    mend = "set `largest_component = true` to keep only the largest"
+    path: InputFile
+    largest_component: bool = False
+    directed: bool | None = None  # as a GraphML or GML file says; an edge list is undirected
+    header: bool | None = None
+
+    @cached_property
+    def _graph(self) -> Graph:
+        with blaming(KEY):
+            names, pairs, directed = read_graph(self.path, self.header)
+        if self.directed and not directed and format_suffix(self.path) in MARKUP:
+            raise InputError(f"{self.path} holds an undirected graph; leave `directed` out", KEY)
+        graph = Graph(len(names), pairs, directed if self.directed is None else self.directed, names)
+        if self.largest_component:
+            return graph.largest_component()
+        graph.require_connected(f"the graph in {self.path}", self.mend, KEY)
+        return graph
+
+    def size(self) -> int:
+        return self._graph.size
+
+    def build(self, agents: int, seed: int) -> Graph:
+        return self._graph

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .blame import blaming
 from .errors import InputError
 from .graphs import Graph
-from .settings import Choice, Fraction, Numbers, Positive
+from .matrix_files import read_matrix
+from .settings import Choice, Fraction, InputFile, Numbers, Positive
 
 KEY = "network.weights"
 TOLERANCE = 1e-12
@@ -116,22 +118,28 @@ class Laplacian(WeightRule):
 class Matrix(WeightRule):
     kind = "matrix"
     values: Numbers | None = None
+    path: InputFile | None = None
 
     def read(self) -> Any:
-        if self.values is None:
-            raise InputError("needs `values`", KEY)
-        return self.values
+        if (self.values is None) == (self.path is None):
+            raise InputError("give either `values` or `path`", KEY)
+        with blaming(KEY):
+            return read_matrix(self.path, "weights") if self.path else self.values
+
+    @property
+    def _title(self) -> str:
+        return f"W in {self.path}" if self.path else "W"
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
         values = self.read()
         if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.shape[0]:
-            raise InputError(f"W has the shape {values.shape}; it should be agents × agents", KEY)
+            raise InputError(f"{self._title} has the shape {values.shape}; it should be agents × agents", KEY)
         matrix = sparse.csr_array(values, dtype=float)
         matrix.eliminate_zeros()
         if matrix.min() < 0:
             row, column = divmod(int(matrix.argmin()), values.shape[0])
-            raise InputError(f"W is not stochastic: W[{row}, {column}] is negative; weights must be 0 or more", KEY)
+            raise InputError(f"{self._title} is not stochastic: W[{row}, {column}] is negative; make it 0 or more", KEY)
         return sparse.csr_array(self.lazy * sparse.eye_array(values.shape[0]) + (1 - self.lazy) * matrix)
 
     def graph(self) -> Graph:
@@ -146,6 +154,8 @@ class Matrix(WeightRule):
             sums = self.matrix.sum(axis=1)
             row = int(np.abs(sums - 1).argmax())
             raise InputError(
-                f"W is not stochastic: row {row} sums to {sums[row]:.15g}; make each sum 1, to full precision", KEY
+                f"{self._title} is not stochastic: row {row} sums to {sums[row]:.15g}; "
+                "make each sum 1, to full precision",
+                KEY,
             )
         return weights
