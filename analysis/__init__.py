@@ -1,5 +1,6 @@
 """Run folders: reading them, measuring convergence from them, and what theory predicts."""
 
-from .results import Run, Sweep, load
+from .results import Run
+from .sweeps import Comparison, Sweep, load
 
-__all__ = ["Run", "Sweep", "load"]
+__all__ = ["Comparison", "Run", "Sweep", "load"]

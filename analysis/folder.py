@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +21,7 @@ SETUP = "setup.npz"
 THEORY = "theory.json"
 CHECKPOINT = "checkpoint/state.npz"
 REPORT = "report.html"
+PLOT = "convergence.png"
 
 
 @contextmanager
@@ -52,9 +53,10 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], durable: bool = False) -
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """All of an archive, or those of `names` that it has."""
     with np.load(path, allow_pickle=False) as archive:
-        return dict(archive)
+        return {name: archive[name] for name in archive if names is None or name in names}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

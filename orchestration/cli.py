@@ -142,12 +142,30 @@ def check(
 @app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="A run, a sweep, or several to compare.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default report.html in the folder.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="By default report.html in the folder, or comparison.html for several."),
+    ] = None,
+    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each figure as a file here.")] = None,
+    format: Annotated[str, typer.Option(metavar="pdf|png|svg", help="The format of --figures.")] = "pdf",
+    csv: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each table as CSV here.")] = None,
+    accuracy: Annotated[
+        list[float] | None, typer.Option(metavar="ERROR", help="Give the cost of reaching this error; may be repeated.")
+    ] = None,
 ) -> None:
     """Write a page that sets measurement beside prediction."""
+    import matplotlib
+
+    from ..analysis import load
     from ..analysis.report import write_report
 
-    print(write_report(folders, out))
+    result, paths = load(*folders), []
+    if figures:
+        with matplotlib.rc_context({"pdf.fonttype": 42}):  # many journals refuse Type 3 fonts
+            paths += result.write_figures(figures, format)
+    if csv:
+        paths += result.write_csv(csv, accuracy)
+    print(write_report(result, out, accuracy), *paths, sep="\n")
 
 
 @app.command()

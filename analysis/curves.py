@@ -1,0 +1,130 @@
+"""What a metric's curve says: its band, its rate, the cost of an accuracy, and its step-weighted average."""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..network.errors import InputError
+from .estimates import around, quantile, slope
+
+if TYPE_CHECKING:
+    from .results import Run
+
+COSTS = ("gradients", "messages", "bytes")
+AVERAGED = {"weighted_squared_gradient_norm": ("gradient_norm", 2), "weighted_consensus_error": ("consensus_error", 1)}
+_QUADRATURE_POINTS = 10
+_FIT_POINTS = 4
+
+
+class Curve(NamedTuple):
+    rounds: np.ndarray
+    values: np.ndarray  # (series, replicate, recorded round)
+
+    def band(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The mean over replicates, and the half-width of its 95% interval."""
+        count = self.values.shape[1]
+        with np.errstate(all="ignore"):
+            width = quantile(count - 1) * self.values.std(axis=1, ddof=1) / math.sqrt(count) if count > 1 else None
+            return self.values.mean(axis=1), width
+
+
+def weighted_average(run: "Run", name: str) -> Curve | None:
+    """Σ γ_{t+1} x_t / Σ γ_{t+1} over t ≤ T, which is the mean of x at the random time τ of a run of T rounds."""
+    from ..agents.steps import Step
+
+    metric, power = AVERAGED[name]
+    curve = run.curve(metric)
+    if curve is None or curve.rounds[0] > 0 or len(curve.rounds) < min(_QUADRATURE_POINTS, curve.rounds[-1] + 1):
+        return None
+
+    def sums(terms: np.ndarray) -> np.ndarray:
+        """The trapezoid rule with half of each end added, which is exact where every round is recorded."""
+        pieces = (terms[..., 1:] + terms[..., :-1]) * np.diff(curve.rounds) / 2
+        return np.cumulative_sum(pieces, axis=-1, include_initial=True) + (terms[..., :1] + terms) / 2
+
+    steps = Step.model_validate(run.scenario["algorithm"]["step"]).at(curve.rounds)
+    with np.errstate(all="ignore"):
+        return Curve(curve.rounds, sums(steps * curve.values**power) / sums(steps))
+
+
+def average_rows(run: "Run") -> list[dict[str, Any]]:
+    rows = []
+    for name in AVERAGED:
+        if curve := run.curve(name):
+            means, widths = curve.band()
+            for index, series in enumerate(run.series):
+                for point, (round, mean) in enumerate(zip(curve.rounds.tolist(), means[index].tolist(), strict=True)):
+                    low, high = (None, None) if widths is None else mean + widths[index, point] * np.array([-1, 1])
+                    rows.append(
+                        {"series": series, "metric": name, "round": round, "value": mean, "low": low, "high": high}
+                    )
+    return rows
+
+
+def rate_rows(run: "Run") -> list[dict[str, Any]]:
+    """A constant step gives exp(−rate × round) until a floor; a decaying step, or an average, gives round^(−rate)."""
+    rows = []
+    metrics = [name for name in ("fixed_point_error", "error", "gradient_norm") if run.curve(name)]
+    for metric in [*metrics, *(() if run.step else AVERAGED)] if run.status != "diverged" else []:
+        curve = run.curve(metric)
+        for series, values in zip(run.series, curve.values, strict=True) if curve else ():
+            assert curve
+            rounds, mean = curve.rounds, values.mean(axis=0)
+            window = _transient(rounds, mean) if run.step else (rounds >= rounds[-1] / 10) & (rounds > 0)
+            window &= mean > 0
+            if window.sum() < _FIT_POINTS:
+                continue
+            axis = rounds[window] if run.step else np.log(rounds[window])
+            rate = -float(slope(axis, np.log(mean[window])))
+            # To first order, a replicate moves log(mean) by its own ratio to the mean.
+            error = around(rate, slope(axis, values[:, window] / mean[window])).spread
+            rows.append({
+                "series": series, "metric": metric, "law": "geometric" if run.step else "power", "rate": rate,
+                "rate_se": error, "first_round": int(rounds[window][0]), "last_round": int(rounds[window][-1]),
+            })  # fmt: skip
+    return rows
+
+
+def _transient(rounds: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The later part of the descent, where the slowest mode rules, while it is still well above its last level."""
+    level, window = np.median(mean[-max(len(mean) // 10, 1) :]), np.zeros(len(mean), bool)
+    for margin in 10, 3:
+        above = np.logical_and.accumulate(mean > margin * level)
+        window = above & (rounds >= rounds[above].max(initial=0) / 3)
+        if window.sum() >= _FIT_POINTS:
+            break
+    return window
+
+
+def decades(runs: "list[Run]", metric: str) -> list[float]:
+    """Up to four powers of ten, evenly spread between where the curves start and the best that any ends at."""
+    curves = [curve for run in runs if run.status != "diverged" and (curve := run.curve(metric))]
+    ends = np.concatenate([curve.values[..., [0, -1]].mean(axis=1) for curve in curves] or [np.zeros((1, 2))])
+    start, end = ends[:, 0].max(), ends[:, 1].min()
+    if not 0 <= end < start < math.inf:
+        return []
+    highest, lowest = math.ceil(math.log10(start)) - 1, math.ceil(math.log10(max(end, 1e-12 * start)))
+    if highest < lowest:
+        return [float(f"{math.sqrt(start * end):.2g}")]
+    return [10.0**power for power in dict.fromkeys(np.linspace(highest, lowest, 4).round().tolist())]
+
+
+def cost_rows(run: "Run", accuracies: list[float], metric: str) -> list[dict[str, Any]]:
+    """The first recorded round from which the replicates' mean stays at or under each accuracy, and its cost."""
+    if not all(0 < accuracy < math.inf for accuracy in accuracies):
+        raise InputError(f"an accuracy should be a number above 0, not {', '.join(map(str, accuracies))}")
+    if (curve := run.curve(metric)) is None:
+        return []
+    spent = {name: cost for name in COSTS if (cost := run.spent(name, curve.rounds)) is not None}
+    rows = []
+    for index, mean in enumerate(curve.values.mean(axis=1)):
+        worst_to_come = np.maximum.accumulate(mean[::-1])[::-1]
+        for accuracy in accuracies:
+            reached = np.flatnonzero(worst_to_come <= accuracy)[: run.status != "diverged"]
+            row = {"series": run.series[index], "metric": metric, "accuracy": float(accuracy)}
+            row |= dict.fromkeys(("round", *COSTS))
+            for point in reached:
+                row |= {"round": int(curve.rounds[point])} | {name: float(spent[name][index, point]) for name in spent}
+            rows.append(row)
+    return rows

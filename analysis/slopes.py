@@ -1,0 +1,78 @@
+"""How measurements scale with the step and with the number of agents, across runs."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .estimates import Estimate, slope
+from .levels import prediction
+from .wording import differences, flattened, label
+
+if TYPE_CHECKING:
+    from .results import Run
+
+AXES = {"step": "algorithm.step", "agents": "agents"}
+SLOPE_COLUMNS = ["against", "group", "series", "quantity", "slope", "slope_se", "predicted", "cells", "unsettled"]
+_INCIDENTAL = ("name", "rounds", "replicates", "record", "placement", "algorithm.start")  # to the stationary law
+
+
+def families(runs: "list[Run]", against: str) -> "list[tuple[str, list[Run]]]":
+    """Runs that differ in `against` and in nothing else that matters, in its order, each set with a label."""
+    groups: dict[str, tuple[dict[str, Any], list[Run]]] = {}
+    ignored = tuple(f"{key}." for key in (*_INCIDENTAL, AXES[against]))
+    for run in sorted((run for run in runs if getattr(run, against)), key=lambda run: getattr(run, against)):
+        rest = {key: value for key, value in flattened(run.scenario).items() if not f"{key}.".startswith(ignored)}
+        groups.setdefault(json.dumps(rest, sort_keys=True, default=str), (rest, []))[1].append(run)
+    varied = [group for group in groups.values() if len({getattr(run, against) for run in group[1]}) > 1]
+    names = [
+        ", ".join(
+            label(value) if isinstance(value, str) else f"{key.rpartition('.')[2]}={label(value)}"
+            for key, value in settings.items()
+        )
+        for settings in differences([rest for rest, _ in varied])
+    ]
+    return [(name, members) for name, (_, members) in zip(names, varied, strict=True)]
+
+
+def resolved(run: "Run", series: str, quantity: str) -> Estimate | None:
+    """A measurement that stands clear of zero and of rounding. The logarithm of any other is noise."""
+    estimate = getattr(run.tails[series], quantity)
+    if estimate is None:
+        return None
+    rounding = 1e-13 * (1.0 if run.optimum is None else float(np.linalg.norm(run.optimum)))
+    rounding **= 2 if quantity in ("variance", "squared_error") else 1
+    return estimate if estimate.value > max(2 * (estimate.standard_error or 0.0), rounding) else None
+
+
+def fit(runs: "list[Run]", against: str, series: str, quantity: str) -> dict[str, Any] | None:
+    points = [(run, estimate) for run in runs if (estimate := resolved(run, series, quantity))]
+    x = np.log([getattr(run, against) for run, _ in points])
+    if len(set(x)) < 2:
+        return None
+    y, centred = np.log([estimate.value for _, estimate in points]), x - x.mean()
+    fitted, errors = float(slope(x, y)), []
+    relative = [error / estimate.value for _, estimate in points if (error := estimate.standard_error) is not None]
+    if len(relative) == len(x):
+        errors.append(np.linalg.norm(centred * relative) / (centred @ centred))
+    if len(x) > 2:  # a curve that bends has no one slope, however well each point is known
+        errors.append(np.linalg.norm(y - y.mean() - fitted * centred) / np.sqrt((len(x) - 2) * (centred @ centred)))
+    predicted = np.array([prediction(run, series, quantity) or 0.0 for run, _ in points])
+    return {
+        "slope": fitted,
+        "slope_se": float(max(errors)) if errors else None,
+        "predicted": float(slope(x, np.log(predicted))) if (predicted > 0).all() else None,
+        "cells": len(x),
+        "unsettled": sum(run.tails[series].settled is False for run, _ in points),
+    }
+
+
+def slope_rows(runs: "list[Run]") -> list[dict[str, Any]]:
+    return [
+        {"against": against, "group": group, "series": series, "quantity": quantity} | fitted
+        for against in AXES
+        for group, members in families(runs, against)
+        for series in members[0].series
+        for quantity in ("bias", "variance", "squared_error")
+        if (fitted := fit(members, against, series, quantity))
+    ]

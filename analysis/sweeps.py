@@ -1,0 +1,133 @@
+"""Several runs as one object: the cells of a sweep, or any folders side by side."""
+
+import os
+import tomllib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+from . import folder as files
+from .results import Run
+from .slopes import SLOPE_COLUMNS, slope_rows
+from .tables import Measured, frame
+from .wording import differences, flattened, label
+
+if TYPE_CHECKING:
+    from polars import DataFrame, Series
+
+
+class Several(Measured):
+    settings: list[dict[str, Any]]  # what tells each run apart
+    labels: list[str]  # the same, in short
+
+    @cached_property
+    def metrics(self) -> "DataFrame":
+        return self._joined(lambda run: run.metrics)
+
+    @cached_property
+    def slopes(self) -> "DataFrame":
+        """Log-log slopes against the step and against the number of agents, among runs that are otherwise alike."""
+        return frame(slope_rows(self.runs), SLOPE_COLUMNS)
+
+    def tables(self, accuracy: float | Sequence[float] | None = None) -> "dict[str, DataFrame]":
+        return super().tables(accuracy) | {"slopes": self.slopes}
+
+    @cached_property
+    def _columns(self) -> "list[Series]":
+        """A case that leaves a key alone has the scenario's own value for it."""
+        import polars
+
+        columns = []
+        for key in dict.fromkeys(key for settings in self.settings for key in settings):
+            values = [
+                settings[key] if key in settings else _setting(run.scenario, key)
+                for run, settings in zip(self.runs, self.settings, strict=True)
+            ]
+            types = {type(value) for value in values} - {type(None)}
+            if types == {int, float}:
+                values = [None if value is None else float(value) for value in values]
+            elif types not in ({int}, {float}, {bool}):
+                values = [None if value is None else label(value) for value in values]
+            columns.append(polars.Series(key, values))
+        return columns
+
+    def _joined(self, table_of: "Callable[[Run], DataFrame]") -> "DataFrame":
+        import numpy as np
+        import polars
+
+        if not self.runs:
+            return frame([], ["series"])
+        tables = [table_of(run) for run in self.runs]
+        joined = polars.concat(tables, how="diagonal_relaxed")
+        owners = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        settings = [
+            column.gather(owners).alias(f"sweep.{column.name}" if column.name in joined.columns else column.name)
+            for column in self._columns
+        ]
+        return polars.DataFrame([*settings, *joined])
+
+
+def _setting(scenario: Any, key: str) -> Any:
+    for name in key.split("."):
+        scenario = scenario.get(name) if isinstance(scenario, dict) else None
+    return scenario
+
+
+class Sweep(Several):
+    """`runs` holds the cells that have started."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = files.read_manifest(folder)
+        self.status: str = self.manifest["status"]
+        started = [cell for cell in self.manifest["cells"] if (folder / cell["folder"] / files.MANIFEST).exists()]
+        self.runs = [Run(folder / cell["folder"]) for cell in started]
+        self.settings = [cell["settings"] for cell in started]
+        text = (folder / files.SCENARIO).read_text(encoding="utf-8") if (folder / files.SCENARIO).exists() else ""
+        self.scenario = tomllib.loads(text)
+        self.name = self.scenario.get("name") or folder.resolve().name
+        axes = self.scenario.get("sweep", {})
+        self.labels = [
+            ", ".join(
+                label(value) if isinstance(value, str | dict) else f"{key.rpartition('.')[2]}={label(value)}"
+                for key, value in settings.items()
+                if key == "case" or key in axes
+            )
+            for settings in self.settings
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Sweep {self.folder}: {self.status}, {len(self.runs):,} of {len(self.manifest['cells']):,} cells>"
+
+
+class Comparison(Several):
+    """Its tables have the column `run`, and one for each setting in which the runs differ."""
+
+    def __init__(self, parts: Sequence[Run | Sweep]) -> None:
+        paths = [part.folder.resolve() for part in parts]
+        root = os.path.commonpath([path.parent for path in paths])
+        names = [str(path.relative_to(root)) for path in paths]
+        self.name = " against ".join(names) if len(names) <= 3 else f"{len(names)} folders compared"
+        self.runs = [run for part in parts for run in part.runs]
+        self.labels = [
+            f"{name}: {cell}" if cell else name
+            for name, part in zip(names, parts, strict=True)
+            for cell in (part.labels if isinstance(part, Sweep) else [""])
+        ]
+        apart = differences([flattened(run.scenario) for run in self.runs])
+        self.settings = [{"run": name} | settings for name, settings in zip(self.labels, apart, strict=True)]
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {len(self.runs):,} runs>"
+
+
+@overload
+def load(folder: str | Path, /) -> Run | Sweep: ...
+@overload
+def load(folder: str | Path, other: str | Path, /, *others: str | Path) -> Comparison: ...
+def load(folder: str | Path, /, *others: str | Path) -> Run | Sweep | Comparison:  # pyright: ignore
+    """A run's or a sweep's folder, finished or not; or several, compared."""
+    paths = [Path(path).expanduser() for path in (folder, *others)]
+    parts = [Sweep(path) if "cells" in files.read_manifest(path) else Run(path) for path in paths]
+    return Comparison(parts) if others else parts[0]

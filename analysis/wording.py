@@ -1,0 +1,86 @@
+"""Settings and numbers as short text."""
+
+import json
+import math
+from typing import Any
+
+from .estimates import Estimate
+
+ABSENT = "–"
+_TITLES = {
+    "error": "distance to θ*",
+    "fixed_point_error": "distance to Θ_det",
+    "squared_error": "squared error",
+    "squared_fixed_point_error": "squared distance to Θ_det",
+    "weighted_squared_gradient_norm": "γ-weighted mean of gradient norm²",
+    "weighted_consensus_error": "γ-weighted mean of consensus error",
+    "first_order_variance": "variance, to first order",
+    "gradients": "gradient evaluations",
+    "bytes": "bytes sent",
+}
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, name.replace("_", " "))
+
+
+def label(value: Any) -> str:
+    """A setting's value, as in `clusters count=4`."""
+    if isinstance(value, dict):
+        return " ".join(label(item) if key == "kind" else f"{key}={label(item)}" for key, item in value.items())
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def shortened(text: str, length: int) -> str:
+    """On one line. Labels often differ only at their ends, so the middle goes."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-(length // 2 - 1) :]}"
+
+
+def flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted keys. A choice's `kind` stands under the choice's own key."""
+    flat = {}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{name}.")
+        else:
+            flat[prefix[:-1] if name == "kind" and prefix else prefix + name] = value
+    return flat
+
+
+def differences(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of each flat table, the keys whose value varies among those that have them, or that stand for a whole table."""
+    seen: dict[str, set[str]] = {}
+    for table in tables:
+        for key, value in table.items():
+            seen.setdefault(key, set()).add(label(value))
+    varied = {key for key, values in seen.items() if len(values) > 1}
+    partial = {key for key in seen if any(key not in table for table in tables)}
+    varied |= {key for key in partial if key.rpartition(".")[0] not in varied}
+    return [{key: value for key, value in table.items() if key in varied} for table in tables]
+
+
+def number(value: Any, digits: int = 3) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ABSENT
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return str(value)
+    if value == 0 or 1e-3 <= abs(value) < 10**digits:
+        return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+    return f"{value:.{digits - 1}e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def with_error(value: float | None, error: float | None) -> str:
+    return number(value) + ("" if value is None or error is None else f" ± {number(error, 2)}")
+
+
+def measured(estimate: Estimate | None) -> str:
+    return with_error(estimate.value, estimate.standard_error) if estimate else ABSENT
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
