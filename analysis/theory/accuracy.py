@@ -1,0 +1,47 @@
+"""A step and a number of rounds that reach a given error, found by searching the predictions themselves."""
+
+import math
+from typing import Any
+
+from ...agents.extrapolation import Extrapolation
+from .budget import Withheld, optional
+from .forecast import Chain, Forecast
+from .model import Model
+
+_STATIONARY = 0.9  # the share of the accuracy that bias and noise may take; the start's remainder has the rest
+_TRIALS = 25
+
+
+def suggestion(model: Model, accuracy: float, extrapolation: Extrapolation) -> dict[str, Any]:
+    """For a root mean square distance to θ*, over agents and replicates, of `accuracy`."""
+    momentum, goal = model.recursion.momentum, _STATIONARY * accuracy
+    model.require_fixed()
+    step = (1 - momentum) / model.batch_smoothness / 2
+    step = min(step, (optional(lambda: Chain(model, step).safe_step) or math.inf) / 2)
+    refusal = Withheld(f"no step is predicted to reach {accuracy:g}, which may be below what float64 resolves")
+    for _ in range(_TRIALS):
+        step = _rounded(step, math.floor)
+        *_, series = Forecast(model, step, extrapolation).series.values()
+        first = series.chains[0]
+        slow = model.local.sampling == "markov" and (optional(lambda: first.memory) or 0) > 0.2  # noqa: B023
+        if first.stable is False or slow:
+            step /= 3
+            continue
+        bias, noise = math.sqrt(series.squared_bias), math.sqrt(series.variance)
+        if math.hypot(bias, noise) <= goal:
+            rounds = int(_rounded(series.rounds_until(accuracy - goal), math.ceil))
+            return {"step": step, "rounds": rounds, "bias": bias, "noise": noise}
+        # The bias falls as the step to the power of the levels, and the noise as its root. Where the graph's share
+        # of the noise is large it falls faster, so a long way is gone in parts.
+        shrink = 0.95
+        while shrink > 0.03 and math.hypot(bias * shrink**extrapolation.levels, noise * math.sqrt(shrink)) > goal:
+            shrink *= 0.95
+        if (step := step * shrink) * model.batch_smoothness < 1e-13:
+            break
+    raise refusal
+
+
+def _rounded(value: float, way: Any) -> float:
+    """To two digits."""
+    exponent = math.floor(math.log10(value)) - 1
+    return float(f"{way(round(value / 10.0**exponent, 9))}e{exponent}")
