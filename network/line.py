@@ -8,7 +8,7 @@ import msgpack
 
 from .wire import PART, PART_SIZE, PROBE, RESEND, WHOLE, Frame, MalformedError
 
-IN_FLIGHT = 8 * PART_SIZE  # bytes that may be unacknowledged before the sender holds back
+IN_FLIGHT = 2**23  # bytes that may be unacknowledged before the sender holds back
 _OVERHEAD = 256  # what a frame is taken to cost beyond its payload
 
 _pack: Any = msgpack.Packer

@@ -35,7 +35,7 @@ class Mailbox:
         self._waiters: list[asyncio.Future[None]] = []
         self._descriptor: int = _get(socket, zmq.FD)
         self._listening = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
 
     def open(self, name: bytes, remote: bool = True) -> Line:
         """A remote peer's connection can break, so it is probed at each tick."""
@@ -55,13 +55,11 @@ class Mailbox:
         if remote:
             self._watched.append(name)
             silent_since[name] = time.monotonic()
-            self._timer = self._timer or self._loop.call_soon(self._tick)  # pyright: ignore[reportAttributeAccessIssue]
+            self._timer = self._timer or self._loop.call_soon(self._tick)
         return line
 
-    def forget(self, name: bytes) -> None:
-        del self.lines[name]
-        self._watched.remove(name)
-        self._silent_since.pop(name, None)
+    def restart_silences(self) -> None:
+        self._silent_since.update(dict.fromkeys(self._silent_since, time.monotonic()))
 
     def silences(self) -> dict[bytes, float]:
         """For how long each peer that has no live connection has had none."""

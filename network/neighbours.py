@@ -30,7 +30,7 @@ class Post(NamedTuple):
 class Neighbours:
     def __init__(self, post: Post, attempt: int, group: int, border: Border, local: set[int]) -> None:
         """`local` holds the groups of this process, which are reached without TCP."""
-        self.post, self.group, self.border, self.local = post, group, border, local
+        self.post, self.attempt, self.group, self.local = post, attempt, group, local
         self.peers: list[int] = border.peers.tolist()
         socket = post.sockets.router(self._name(group))
         self.mailbox = Mailbox(socket, attempt, 8 + max(len(box) for box in border.incoming))
@@ -45,12 +45,12 @@ class Neighbours:
         self._speaks, self._hears = border.speaks.data, border.hears.data
         self.sent = 0
 
-    @staticmethod
-    def _name(group: int) -> bytes:
-        return b"g%d" % group
+    def _name(self, group: int) -> bytes:
+        """With the attempt in it, a worker that was given up cannot come back and take a live peer's place."""
+        return b"%d/%d" % (self.attempt, group)
 
     def _inproc(self, group: int) -> str:
-        return f"inproc://{self.mailbox.attempt}/{group}"
+        return f"inproc://{self.attempt}/{group}"
 
     def call(self, addresses: dict[int, str]) -> None:
         for peer in self.peers:
@@ -61,6 +61,7 @@ class Neighbours:
 
     async def meet(self) -> None:
         """Return once every peer is connected."""
+        self.mailbox.restart_silences()  # until now, the peers' workers may have been compiling
         while True:
             self.mailbox.drain()
             for line in self.mailbox.lines.values():
@@ -73,7 +74,7 @@ class Neighbours:
     def _require_connections(self) -> None:
         for name, seconds in self.mailbox.silences().items():
             if seconds > self.post.patience:
-                raise UnreachableError(int(name[1:]))
+                raise UnreachableError(int(name.partition(b"/")[2]))
 
     async def exchange(self, round: int) -> None:
         """Send the border's outgoing rows and fill its incoming ones. A line keeps order, so early messages wait."""

@@ -1,15 +1,16 @@
 """ZeroMQ sockets as this project needs them: encrypted over TCP, bounded, and never blocking on close."""
 
 import contextlib
+import time
 from typing import Any, NamedTuple
 
 import zmq
 
+from .addresses import advertised, bracketed, resolved
 from .errors import InputError
 from .wire import FRAME_LIMIT
 
-HEARTBEAT_SECONDS = 0.5
-SILENCE_SECONDS = 3.0  # a connection that answers no heartbeat for this long is closed, and then made anew
+_RELEASE_SECONDS = 2.0  # ZeroMQ frees the port of a closed socket a moment later
 
 
 class KeyPair(NamedTuple):
@@ -22,9 +23,13 @@ class KeyPair(NamedTuple):
 
 
 class Sockets:
-    """A context. Every TCP socket made here uses CURVE, and admits only the holders of `admitted`."""
+    """A context. Every TCP socket made here uses CURVE, and admits only the holders of `admitted`.
 
-    def __init__(self, admitted: str | None = None) -> None:
+    A connection that is silent for a third of `patience` is closed, and then made anew.
+    """
+
+    def __init__(self, admitted: str | None = None, patience: float = 15.0) -> None:
+        self._silence = int(min(max(1000 * patience / 3, 100), 10**8))  # in milliseconds
         self.context = zmq.Context()
         self.context.set(zmq.MAX_SOCKETS, self.context.get(zmq.SOCKET_LIMIT))
         self._admitted = admitted
@@ -48,10 +53,10 @@ class Sockets:
             zmq.BACKLOG: 4096,
             zmq.RECONNECT_IVL: 20,
             zmq.RECONNECT_IVL_MAX: 250,
-            zmq.CONNECT_TIMEOUT: int(1000 * SILENCE_SECONDS),
-            zmq.HANDSHAKE_IVL: int(3000 * SILENCE_SECONDS),
-            zmq.HEARTBEAT_IVL: int(1000 * HEARTBEAT_SECONDS),
-            zmq.HEARTBEAT_TIMEOUT: int(1000 * SILENCE_SECONDS),
+            zmq.CONNECT_TIMEOUT: self._silence,
+            zmq.HANDSHAKE_IVL: 3 * self._silence,
+            zmq.HEARTBEAT_IVL: min(self._silence // 5, 1000),
+            zmq.HEARTBEAT_TIMEOUT: self._silence,
         }.items():
             socket.set(option, value)
         return socket
@@ -66,17 +71,20 @@ class Sockets:
             self._authenticator.configure_curve_callback(credentials_provider=self)
         socket.set(zmq.CURVE_SECRETKEY, keys.secret.encode())
         socket.set(zmq.CURVE_SERVER, 1)
-        socket.set(zmq.IPV6, ":" in host)
-        name = f"[{host}]" if ":" in host else host
-        for port in ports or ["*"]:
-            try:
-                socket.bind(f"tcp://{name}:{port}")
-                return socket.get_string(zmq.LAST_ENDPOINT)
-            except zmq.ZMQError as error:
-                if error.errno != zmq.EADDRINUSE:
-                    raise InputError(
-                        f"cannot listen on {host}: {error.strerror}; give an address of this host"
-                    ) from None
+        address, deadline = resolved(host), time.monotonic() + _RELEASE_SECONDS
+        socket.set(zmq.IPV6, ":" in address)
+        while time.monotonic() < deadline:
+            for port in ports or ["*"]:
+                try:
+                    socket.bind(f"tcp://{bracketed(address)}:{port}")
+                except zmq.ZMQError as error:
+                    if error.errno == zmq.EADDRINUSE:
+                        continue
+                    cause = zmq.strerror(error.errno or 0)
+                    raise InputError(f"cannot listen on {host}: {cause}; give an address of this host") from None
+                bound = socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
+                return f"tcp://{bracketed(advertised(address))}:{bound}"
+            time.sleep(0.05)
         raise InputError(
             f"no free port on {host}" + (f" from {ports[0]} to {ports[-1]}; give other ports, or more" if ports else "")
         )

@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 
 PROTOCOL = 1
-PART_SIZE = 2**20
+PART_SIZE = 2**18  # only a whole frame counts as a sign of life, so one must cross a slow link between heartbeats
 FRAME_LIMIT = PART_SIZE + 64
 
 _ARRAY = 1
@@ -22,7 +22,7 @@ class MalformedError(ValueError):
     """Bytes from a socket that are not what the protocol allows."""
 
 
-def read_frame(data: bytes) -> Frame:
+def read_frame(data: bytes | memoryview) -> Frame:
     try:
         attempt, kind, number, received, payload = msgpack.unpackb(data, use_list=False, max_array_len=5, max_map_len=0)
     except (ValueError, TypeError, msgpack.UnpackException) as error:

@@ -1,6 +1,7 @@
 """The Python interface. Bad input raises `InputError`, and a run that cannot go on raises `RunError`."""
 
 import asyncio
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,6 +12,7 @@ from ..analysis import Run, Sweep, load
 from ..network.errors import InputError, RunError
 from .campaign import Campaign
 from .plan import Plan, one_blas_thread
+from .run_folder import resume_command
 from .scenario import Scenario
 from .study import Source, Study
 from .venue import Venue
@@ -51,14 +53,15 @@ async def run_async(
     """`run`, leaving the caller's event loop free. Cancelling it is like Ctrl-C."""
     campaign = Campaign(Venue(**venue), progress)
     job = _starting(campaign, scenario, out, overrides, workers, group_size, report)
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
     with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(job)
+        future = pool.submit(job)  # not awaited itself: its KeyboardInterrupt would stop the caller's loop
+        future.add_done_callback(lambda _: loop.call_soon_threadsafe(ended.set))
         try:
-            while not future.done():
-                await asyncio.to_thread(wait, [future], 0.2)
+            await ended.wait()
         except asyncio.CancelledError:
             campaign.interruption.request()
-            await asyncio.to_thread(wait, [future])
+            await ended.wait()
             raise
         return future.result()
 
@@ -107,9 +110,13 @@ def _starting(
 
 def _finish(folder: Path, report: bool) -> Run | Sweep:
     if report:
-        from ..analysis.report import write_report
+        try:
+            from ..analysis.report import write_report
 
-        write_report([folder])
+            write_report([folder])
+        except Exception as error:  # the run may have taken days, and is complete without its report
+            cause = f"{type(error).__name__}: {error}"
+            print(f"The run is saved, but has no report ({cause}). Try: gossiplab report {folder}", file=sys.stderr)
     result = load(folder)
     if result.status == "diverged":
         warnings.warn(
@@ -122,21 +129,32 @@ class DivergenceWarning(RuntimeWarning):
     """The result's numbers are not those of a finished run."""
 
 
+def _loop_is_running() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+def _on_a_thread(campaign: Campaign, job: Callable[[], Run | Sweep]) -> Run | Sweep:
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
+    with campaign.interruption.listening(), ThreadPoolExecutor(1) as pool:
+        future = pool.submit(job)
+        try:
+            while wait([future], 0.1).not_done:
+                if task and task.cancelling() > cancellations:  # which is what `asyncio.run` makes of Ctrl-C
+                    campaign.interruption.request()
+        finally:
+            campaign.interruption.request()
+        return future.result()
+
+
 def _blocking(campaign: Campaign, job: Callable[[], Run | Sweep]) -> Run | Sweep:
     """A run has an event loop of its own, so under a running one, as in a notebook, it takes a thread."""
     try:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            with ThreadPoolExecutor(1) as pool:
-                try:
-                    return pool.submit(job).result()
-                finally:
-                    campaign.interruption.request()
-        return job()
+        return _on_a_thread(campaign, job) if _loop_is_running() else job()
     except KeyboardInterrupt as interruption:
         if campaign.folder:
-            interruption.add_note(f"To go on: gossiplab resume {campaign.folder}")
+            interruption.add_note(f"To go on: {resume_command(campaign.folder)}")
         raise

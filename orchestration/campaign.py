@@ -2,9 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from ..analysis import folder as files
 from ..network.errors import InputError
@@ -16,7 +19,7 @@ from .interruption import Interruption
 from .orchestrator import Orchestrator
 from .plan import Plan, one_blas_thread
 from .progress import Progress
-from .scenario import Placement
+from .scenario import Placement, explain
 from .study import Cell, Source, Study
 from .venue import Venue
 
@@ -34,12 +37,13 @@ class Campaign:
             study = Study(source, overrides)
             if out is not None:
                 run_folder.require_unused(out)
+                self._venue.require_apart(out)
             plan = self._prepare(study, study.cells[0])
             for cell in study.cells[1:]:  # bad input in any cell is refused before the first is run
                 self._prepare(study, cell)
             self._hire(study.cells[0].scenario.placement)
             self.folder = folder = run_folder.create(out, study.stem)
-            with run_folder.locked(folder):
+            with run_folder.explaining_disk(folder), run_folder.locked(folder):
                 run_folder.require_unused(folder)
                 if study.swept:
                     self._sweep(
@@ -50,29 +54,52 @@ class Campaign:
             return folder
 
     def resume(self, folder: Path, rounds: int | None, placement: Mapping[str, Any]) -> Path:
-        files.read_manifest(folder)
-        with self._running(), run_folder.locked(folder):
+        if rounds is not None and (isinstance(rounds, bool) or not isinstance(rounds, Integral) or rounds < 1):
+            raise InputError(f"`rounds` should be a whole number above 0, not {rounds!r}")
+        files.read_manifest(folder)  # before a lock is put in what may be any folder
+        self._venue.require_apart(folder)
+        with self._running(), run_folder.explaining_disk(folder), run_folder.locked(folder):
             self.folder, manifest = folder, files.read_manifest(folder)
-            if "cells" not in manifest:
-                if manifest["status"] == "diverged":
-                    raise InputError(f"{folder} diverged, and would again; start a new run with a smaller step")
-                if plan := self._reopen(folder, rounds, placement):
-                    self._run(plan, folder, plan.scenario.name or folder.name)
-                return folder
-            study = self._saved_study(folder, dict(placement) | ({"rounds": rounds} if rounds else {}))
-            if rounds and [cell.folder for cell in study.cells] != [cell["folder"] for cell in manifest["cells"]]:
-                raise InputError(f"{folder} sweeps over `rounds`; extend its cells one by one")
-
-            def plan_of(cell: Cell) -> Plan | None:
-                if not (folder / cell.folder / files.MANIFEST).exists():
-                    return self._prepare(study, cell)
-                return self._reopen(folder / cell.folder, rounds or cell.scenario.rounds, placement, at_least=True)
-
-            self._sweep(study, folder, plan_of)
+            if "cells" in manifest:
+                self._resume_sweep(folder, rounds, placement)
+            elif manifest["status"] == "diverged":
+                raise InputError(f"{folder} diverged, and would again; start a new run with a smaller step")
+            elif rounds and rounds < manifest["rounds"]:
+                raise InputError(f"{folder} is a run of {manifest['rounds']:,} rounds; --rounds can only extend it")
+            elif plan := self._reopen(folder, rounds or 0, placement):
+                self._run(plan, folder, plan.scenario.name or folder.name)
             return folder
 
+    def _resume_sweep(self, folder: Path, rounds: int | None, placement: Mapping[str, Any]) -> None:
+        study = self._saved_study(folder)
+        if rounds:
+            if any("rounds" in cell.settings for cell in study.cells):
+                raise InputError(f"the cells of {folder} set their own `rounds`; extend them one by one")
+            if rounds < (planned := study.cells[0].scenario.rounds):
+                raise InputError(f"{folder} is a sweep of {planned:,} rounds; --rounds can only extend it")
+            study = Study(folder / files.SCENARIO, {"rounds": rounds})
+        self._placed(study.cells[0], placement)
+
+        def plan_of(cell: Cell) -> Plan | None:
+            if (folder / cell.folder / files.MANIFEST).exists():
+                return self._reopen(folder / cell.folder, cell.scenario.rounds, placement)
+            return self._prepare(study, self._placed(cell, placement))
+
+        self._sweep(study, folder, plan_of)
+
+    @staticmethod
+    def _placed(cell: Cell, placement: Mapping[str, Any]) -> Cell:
+        """As an override of the whole study, a placement would remove the axis of a sweep over placements."""
+        given = {key.removeprefix("placement."): value for key, value in placement.items()}
+        try:
+            chosen = Placement.model_validate(dict(cell.scenario.placement) | given)
+        except ValidationError as error:
+            cause = explain(error)
+            raise InputError(f"placement.{cause.key}: {cause}") from None
+        return cell._replace(scenario=cell.scenario.model_copy(update={"placement": chosen}))
+
     @contextlib.contextmanager
-    def _running(self) -> Any:
+    def _running(self) -> Iterator[None]:
         with self.interruption.listening(), one_blas_thread():
             try:
                 yield
@@ -86,28 +113,24 @@ class Campaign:
         with study.explaining(cell.settings):
             return Plan(cell.scenario)
 
-    def _saved_study(self, folder: Path, overrides: Mapping[str, Any]) -> Study:
+    def _saved_study(self, folder: Path, overrides: Mapping[str, Any] | None = None) -> Study:
         manifest = files.read_manifest(folder)
         run_folder.require_same_settings(folder, manifest)
         study = Study(folder / files.SCENARIO, overrides)
         require_same_inputs(study.table, folder, manifest["inputs"])
         return study
 
-    def _reopen(
-        self, folder: Path, rounds: int | None, placement: Mapping[str, Any], at_least: bool = False
-    ) -> Plan | None:
-        """The plan from which a folder goes on, or None if it has nothing left to do."""
+    def _reopen(self, folder: Path, rounds: int, placement: Mapping[str, Any]) -> Plan | None:
+        """The plan that takes a folder to `rounds` at least, or None if it has nothing left to do."""
         manifest = files.read_manifest(folder)
-        overrides, planned = dict(placement), manifest["rounds"]
-        if rounds is not None and rounds < planned and not at_least:
-            raise InputError(f"{folder} is a run of {planned:,} rounds; --rounds can only extend it")
-        if manifest["status"] == "diverged" or (manifest["status"] == "finished" and (rounds or 0) <= planned):
+        if manifest["status"] == "diverged" or (manifest["status"] == "finished" and rounds <= manifest["rounds"]):
             return None
-        study = self._saved_study(folder, overrides)
-        scenario, saved = study.cells[0].scenario, Checkpoint.read(folder)
-        if (rounds := max(rounds or 0, planned)) > scenario.rounds:  # the tail starts at the old end, or later
+        study = self._saved_study(folder, placement)
+        scenario = study.cells[0].scenario
+        if (rounds := max(rounds, manifest["rounds"])) > scenario.rounds:  # the tail starts at the old end, or later
+            saved = Checkpoint.read(folder)
             tail = min(scenario.record.tail, 1 - (saved.round if saved else 0) / rounds)
-            study = Study(folder / files.SCENARIO, overrides | {"rounds": rounds, "record.tail": tail})
+            study = Study(folder / files.SCENARIO, {**placement, "rounds": rounds, "record.tail": tail})
         return self._prepare(study, study.cells[0])
 
     def _hire(self, placement: Placement) -> Crew:
@@ -124,23 +147,22 @@ class Campaign:
         if Orchestrator(plan, folder, label, self.interruption, self._progress).run(crew) == "interrupted":
             raise KeyboardInterrupt
 
-    def _sweep(self, study: Study, folder: Path, plan_of: Any) -> None:
+    def _sweep(self, study: Study, folder: Path, plan_of: Callable[[Cell], Plan | None]) -> None:
         cells = [{"folder": cell.folder, "settings": cell.settings} for cell in study.cells]
         manifest = run_folder.provenance()
         manifest |= {"status": "running", "cells": json.loads(json.dumps(cells, default=str))}
         run_folder.write_scenario(folder, study.table, manifest)
-        status = "failed"
         try:
-            for number, cell in enumerate(study.cells, 1):
-                (path := folder / cell.folder).mkdir(exist_ok=True)
-                with run_folder.locked(path):
-                    if plan := plan_of(cell):
-                        self._run(plan, path, f"cell {number} of {len(cells)}")
-            statuses = {files.read_manifest(folder / cell.folder)["status"] for cell in study.cells}
-            status = "diverged" if "diverged" in statuses else "finished"
-        except KeyboardInterrupt:
-            status = "interrupted"
-            raise
-        finally:
-            with contextlib.suppress(*[OSError] * (status == "failed")):
+            with run_folder.reserving_room(folder):
+                for number, cell in enumerate(study.cells, 1):
+                    (path := folder / cell.folder).mkdir(exist_ok=True)
+                    with run_folder.locked(path):
+                        if plan := plan_of(cell):
+                            self._run(plan, path, f"cell {number} of {len(cells)}")
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # the first cause is the one to report
+                status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
                 files.write_json(folder / files.MANIFEST, manifest | {"status": status})
+            raise
+        diverged = any(files.read_manifest(folder / cell.folder)["status"] == "diverged" for cell in study.cells)
+        files.write_json(folder / files.MANIFEST, manifest | {"status": "diverged" if diverged else "finished"})

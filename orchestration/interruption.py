@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 _GRACE_SECONDS = 5.0  # for a window to end, before it is abandoned for the last checkpoint
+_ECHO_SECONDS = 0.5  # `timeout` and other wrappers pass one signal on twice
 
 
 class Interruption:
     def __init__(self) -> None:
         self._since: float | None = None
         self._deferred = False
+        self._grace = _GRACE_SECONDS
 
     @property
     def requested(self) -> bool:
@@ -22,8 +24,12 @@ class Interruption:
     def request(self) -> None:
         self._since = self._since or time.monotonic()
 
+    def honour(self) -> None:
+        """The window has ended. Fetching the checkpoint may now take as long as it needs."""
+        self._grace = float("inf")
+
     def check(self, at_once: bool = False) -> None:
-        if self._since is not None and (at_once or time.monotonic() - self._since > _GRACE_SECONDS):
+        if self._since is not None and (at_once or time.monotonic() - self._since > self._grace):
             raise KeyboardInterrupt
 
     @contextmanager
@@ -39,9 +45,9 @@ class Interruption:
         """A signal that the caller's program handles in its own way is left to it."""
 
         def handle(_number: int, _frame: Any) -> None:
-            again = self.requested
+            since = self._since
             self.request()
-            if again or not self._deferred:
+            if time.monotonic() - since > _ECHO_SECONDS if since else not self._deferred:
                 raise KeyboardInterrupt
 
         defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
-import os
+import re
+import struct
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
+
+from zmq.utils import z85
 
 from .. import agents, network
 from ..network.errors import InputError
@@ -21,6 +24,10 @@ class Invitation(NamedTuple):
     public_key: str
     secret_key: str
     patience: float
+    ports: str | None = None  # A-B, for workers that are given none of their own
+
+    def __repr__(self) -> str:
+        return f"Invitation({self.address})"
 
     def dumps(self) -> str:
         return json.dumps(self._asdict()) + "\n"
@@ -29,20 +36,12 @@ class Invitation(NamedTuple):
     def loads(cls, text: str | bytes, origin: str) -> "Invitation":
         try:
             invitation = cls(**json.loads(text))
-            valid = invitation.address.startswith("tcp://") and invitation.patience > 0
-            if valid and all(isinstance(key, str) and len(key) == 40 for key in invitation[1:4]):
+            valid = re.fullmatch(r"tcp://[\w.:%\[\]-]+:\d+", invitation.address) and invitation.patience > 0
+            if valid and all(len(z85.decode(key)) == 32 for key in invitation[1:4]):
                 return invitation
-        except (ValueError, TypeError, AttributeError):
+        except (ValueError, TypeError, AttributeError, KeyError, struct.error):
             pass
         raise InputError(f"{origin} is not a join file; copy the one that `gossiplab run --join-file` wrote")
-
-    def write(self, path: Path) -> None:
-        try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        except OSError as error:
-            raise InputError(f"cannot create the join file {path}: {error.strerror}; give a new path") from None
-        with os.fdopen(descriptor, "w") as file:
-            file.write(self.dumps())
 
 
 @cache

@@ -1,30 +1,50 @@
 """Launchers start `worker` somewhere and say when it has ended. All else goes over the control socket."""
 
+import contextlib
+import fcntl
 import os
 import secrets
 import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from typing import IO
 
+from ..network.errors import InputError
 from .invitation import Invitation
+
+LOOPBACK = "127.0.0.1"
 
 
 class Launcher:
-    host = "127.0.0.1"  # where the orchestrator listens
-    ports: range | None = None
-    replaces = True  # whether `start` can be called again for a worker that was lost
-    join_seconds: float | None = 120.0
+    distant = True  # whether workers may be on other hosts
+    join_seconds = 120.0  # for the first workers to come
+    restart_seconds = 0.0  # for a replacement to come, beyond the run's patience
+    advice = ""  # for when they do not
+
+    def __init__(self, count: int, host: str | None = None, ports: range | None = None) -> None:
+        """The orchestrator listens on `host` and one of `ports`. A range of several is the workers' too."""
+        self.count, self.host, self.ports = count, host or "", ports
+        self.worker_ports = ports if ports and len(ports) > 1 else None
+
+    def open(self) -> None:
+        """Settle `host` and `count`, where the user has not."""
+        self.host = self.host or LOOPBACK
 
     def start(self, invitation: Invitation, count: int) -> None:
+        """Start workers, each with a new ticket."""
         raise NotImplementedError
 
+    def tend(self) -> None:
+        """Called again and again while workers are missing."""
+
     def ended(self) -> dict[str, str]:
-        """The names of workers that are known to have ended, each with how."""
+        """The tickets of workers that are known to have ended, each with how."""
         return {}
 
-    def stop(self, name: str) -> None:
+    def stop(self, ticket: str) -> None:
         """End a worker that has been given up."""
 
     def waiting(self, missing: int) -> str | None:
@@ -32,63 +52,108 @@ class Launcher:
         return None
 
     def close(self) -> None:
-        """Leave nothing behind. The workers that could be reached have been told to leave."""
+        """Leave nothing behind."""
+
+
+class WorkerProcess:
+    """It gets the invitation through a pipe, where no other user can read it, and ends when that pipe is closed."""
+
+    def __init__(self, invitation: str, *arguments: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "gossiplab.orchestration.worker", *arguments],  # -P: no user's modules
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is for the orchestrator alone, which needs the workers for a checkpoint
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):  # `ending` says why
+            self._process.stdin.write(invitation.encode())
+
+    def ending(self) -> str | None:
+        if (code := self._process.poll()) is None:
+            return None
+        names = {-number: number.name for number in signal.Signals}
+        return f"was ended by {names[code]}" if code in names else f"exited with status {code}"
+
+    def stop(self) -> None:
+        with self._process:
+            self._process.kill()
 
 
 class Processes(Launcher):
-    """Workers on this machine. They have sessions of their own, so that Ctrl-C reaches only the orchestrator."""
+    """Workers on this machine."""
 
-    def __init__(self) -> None:
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+    distant = False
+    restart_seconds = 60.0
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._processes: dict[str, WorkerProcess] = {}
 
     def start(self, invitation: Invitation, count: int) -> None:
         for _ in range(count):
-            name = secrets.token_hex(8)
-            process = self._processes[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gossiplab.orchestration.worker", name],  # -P: not the user's modules
-                stdin=subprocess.PIPE,
-                bufsize=0,
-                start_new_session=True,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
-            assert process.stdin
-            process.stdin.write(invitation.dumps().encode())
+            ticket = secrets.token_hex(8)
+            self._processes[ticket] = WorkerProcess(invitation.dumps(), ticket, "tethered")
 
     def ended(self) -> dict[str, str]:
-        codes = {name: process.poll() for name, process in self._processes.items()}
-        return {
-            name: f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            for name, code in codes.items()
-            if code is not None
-        }
+        return {ticket: how for ticket, process in self._processes.items() if (how := process.ending())}
 
-    def stop(self, name: str) -> None:
-        with self._processes.pop(name) as process:
-            process.kill()
+    def stop(self, ticket: str) -> None:
+        self._processes.pop(ticket).stop()
 
     def close(self) -> None:
-        for name in list(self._processes):
-            self.stop(name)
+        for ticket in list(self._processes):
+            self.stop(ticket)
 
 
 class JoinFile(Launcher):
-    """The user starts the workers, each with a copy of a file."""
+    """The user starts the workers, each with a copy of a file. It is locked for as long as its run lives."""
 
-    replaces = False
-    join_seconds = None
+    join_seconds = float("inf")
 
-    def __init__(self, host: str, ports: range | None, path: Path) -> None:
-        self.host, self.ports, self._path = host, ports, path
-        self._written = False
+    def __init__(self, count: int, host: str | None, ports: range | None, path: Path) -> None:
+        super().__init__(count, host, ports)
+        self._path, self._address = path, ""
+        self._file: IO[bytes] | None = None
 
     def start(self, invitation: Invitation, count: int) -> None:
-        invitation.write(self._path)
-        self._written = True
+        if self._file:
+            return
+        try:
+            self._require_stale()
+            descriptor, draft = tempfile.mkstemp(prefix=".join-", dir=self._path.parent)  # with the mode 0600
+            file = os.fdopen(descriptor, "wb", buffering=0)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.write(invitation.dumps().encode())
+                os.replace(draft, self._path)  # whoever waits for the file never sees half of it
+            finally:
+                Path(draft).unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write the join file {self._path}: {error.strerror}; give another path") from None
+        self._file, self._address = file, invitation.address
+
+    def _require_stale(self) -> None:
+        """Only the join file of a run that was killed is ever replaced."""
+        if not self._path.exists():
+            return
+        try:
+            if not self._path.is_file():
+                raise InputError("not a file")
+            with self._path.open("rb") as file:
+                Invitation.loads(file.read(4096), "")
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except InputError:
+            raise InputError(f"{self._path} exists, and is never overwritten; give another --join-file") from None
+        except BlockingIOError:
+            raise InputError(f"{self._path} belongs to a run that is still going; give another --join-file") from None
 
     def waiting(self, missing: int) -> str:
         command = f"gossiplab worker {shlex.quote(str(self._path))}"
-        return f"Waiting for {missing} more. On each host, with a copy of the join file, run: {command}"
+        return f"Waiting at {self._address} for {missing} more. On each host, with a copy of the file, run: {command}"
 
     def close(self) -> None:
-        if self._written:
-            self._path.unlink(missing_ok=True)
+        if self._file:
+            with self._file, contextlib.suppress(OSError):
+                self._path.unlink()

@@ -12,13 +12,14 @@ from ..agents.state import State
 from ..analysis import folder as files
 from ..network.errors import InputError, RunError
 from .checkpoint import Checkpoint
-from .crew import Crew, PeerUnreachableError, WorkerLostError, Workers
+from .crew import Crew
 from .events import EventFile, logger
 from .interruption import Interruption
 from .plan import Plan
 from .progress import Progress
 from .recorder import Recorder
-from .run_folder import provenance, write_scenario
+from .remote_crew import PeerUnreachableError, RemoteCrew, WorkerLostError
+from .run_folder import provenance, reserving_room, resume_command, write_scenario
 from .timeline import Timeline
 
 WINDOW_SECONDS = 0.2
@@ -34,85 +35,101 @@ class Orchestrator:
         if scenario.record.random_stop:
             self._tau = plan.algorithm.step.stopping_times(scenario.seed, scenario.replicates, scenario.rounds)
         self._round = self._sent = 0
+        self._observed = -1  # the last round whose metrics are complete
         self._recorder: Recorder | None = None
         self._manifest: dict[str, Any] = {}
+        self._references: dict[str, np.ndarray] = {}
+        self._connected = False
 
     def run(self, crew: Crew) -> str:
         """Start the run, or go on from the folder's checkpoint. Return its status."""
-        try:
-            self._events = EventFile(self._folder / files.EVENTS)
-            with contextlib.closing(self._events):
-                self._log, crew.on_event = logger("orchestrator", self._events.write), self._events.write
-                return self._supervise(crew)
-        except OSError as error:
-            raise RunError(
-                f"cannot write in {self._folder}: {error.strerror}; mend that, then: gossiplab resume {self._folder}"
-            ) from None
-
-    def _supervise(self, crew: Crew) -> str:
-        began, losses = time.monotonic(), 0
-        start = self._begin()
-        try:
-            while True:
-                try:
-                    status = self._attempt(crew, start)
-                    break
-                except (WorkerLostError, PeerUnreachableError) as error:
-                    losses += 1
-                    self._give_up(crew, error, losses)
-                    start = self._starting_point()
-        except BaseException as error:
-            with contextlib.suppress(OSError):  # the first cause is the one to report
+        began, saved = time.monotonic(), Checkpoint.read(self._folder)
+        self._open(saved)
+        with contextlib.closing(EventFile(self._folder / files.EVENTS)) as events:
+            self._log, crew.on_event = logger("orchestrator", events.write), events.write
+            try:
+                with reserving_room(self._folder):
+                    self._log.info(
+                        "run_resumed" if saved else "run_started", round=self._round, agents=self._plan.agents
+                    )
+                    if not saved or saved.timeline.recorded[-1] != self._scenario.rounds:
+                        self._predict()
+                    status = self._supervise(crew, self._starting_point(saved))
+            except BaseException as error:
                 self._abandon(error)
-            raise
-        self._log.info(f"run_{status}", round=self._round, seconds=round(time.monotonic() - began, 3))
+                raise
+            self._log.info(f"run_{status}", round=self._round, seconds=round(time.monotonic() - began, 3))
         return status
 
-    def _begin(self) -> Checkpoint:
+    def _open(self, saved: Checkpoint | None) -> None:
+        """Once this has written the manifest, the folder can be resumed."""
         plan, folder = self._plan, self._folder
-        self._manifest = provenance() | {
+        earlier = files.read_manifest(folder) if (folder / files.MANIFEST).exists() else {}
+        if saved:
+            self._round, self._sent = saved.round, saved.socket_messages
+        elif earlier:
+            self._progress.tell(f"{folder} has no checkpoint, and starts from round 0.")
+        self._manifest = {key: earlier[key] for key in ("placement", "state_round") if key in earlier}
+        self._manifest |= provenance() | {
             "status": "running",
-            "round": 0,
+            "round": self._round,
             "rounds": self._scenario.rounds,
             "tail_start": Timeline.of(plan).tail_start,
             "series": plan.series,
-            "socket_messages": 0,
+            "socket_messages": self._sent,
             "broken_assumptions": plan.algorithm.broken_assumptions(plan.topology),
         }
-        saved = Checkpoint.read(folder)
-        self._manifest |= {"round": saved.round, "socket_messages": saved.socket_messages} if saved else {}
+        history = earlier.get("earlier_versions", []) if saved else []
+        if saved and earlier.get("versions", self._manifest["versions"]) != self._manifest["versions"]:
+            history.append(earlier["versions"] | {"until_round": saved.round})
+            self._progress.tell(f"{folder} was started with other versions, so its last bits may differ.")
+        self._manifest |= {"earlier_versions": history} if history else {}
         write_scenario(folder, self._scenario.model_copy(update={"agents": plan.agents}).table(), self._manifest)
-        self._log.info("run_resumed" if saved else "run_started", round=self._manifest["round"], agents=plan.agents)
-        self._references: dict[str, np.ndarray] = {}
-        if not saved or saved.timeline.recorded[-1] != self._scenario.rounds:
-            theory = plan.predict()
-            references = {"optimum": plan.objective.optimum, "fixed_points": theory.fixed_points}
-            self._references = {name: array for name, array in references.items() if array is not None}
-            files.write_json(folder / files.THEORY, theory.table)
-            files.write_arrays(folder / files.SETUP, plan.setup())
-        return self._starting_point(saved)
 
-    def _starting_point(self, saved: Checkpoint | None = None) -> Checkpoint:
-        saved = saved or Checkpoint.read(self._folder)
+    def _predict(self) -> None:
+        theory = self._plan.predict()
+        references = {"optimum": self._plan.objective.optimum, "fixed_points": theory.fixed_points}
+        self._references = {name: array for name, array in references.items() if array is not None}
+        files.write_json(self._folder / files.THEORY, theory.table)
+        files.write_arrays(self._folder / files.SETUP, self._plan.setup())
+
+    def _starting_point(self, saved: Checkpoint | None) -> Checkpoint:
         if saved is None:
             return Checkpoint(0, 0, Timeline.of(self._plan), dict(self._references), None)
-        return (
-            saved if saved.timeline.recorded[-1] == self._scenario.rounds else saved.extended(Timeline.of(self._plan))
-        )
+        extended = saved.timeline.recorded[-1] != self._scenario.rounds
+        return saved.extended(Timeline.of(self._plan)) if extended else saved
 
-    def _give_up(self, crew: Crew, error: WorkerLostError | PeerUnreachableError, losses: int) -> None:
-        assert isinstance(crew, Workers)
-        index, cause = error.index, str(error)
-        if isinstance(error, PeerUnreachableError):
-            index = self._layout.worker_of[error.group]
-            cause = f"{crew.members[index]} cannot be reached by {crew.members[error.index]}"
+    def _supervise(self, crew: Crew, start: Checkpoint) -> str:
+        losses = 0
+        while True:
+            try:
+                return self._attempt(crew, start)
+            except (WorkerLostError, PeerUnreachableError) as error:
+                assert isinstance(crew, RemoteCrew)
+                self._interruption.check(at_once=True)  # a batch system's SIGTERM reaches the workers too
+                losses += 1
+                self._give_up(crew, error, losses)
+                start = self._starting_point(Checkpoint.read(self._folder))
+                self._log.info("rolled_back", round=start.round)
+                self._progress.tell(f"Going back to round {start.round:,}.")
+
+    def _give_up(self, crew: RemoteCrew, error: WorkerLostError | PeerUnreachableError, losses: int) -> None:
+        """Workers that are lost together, as on one host, count as one loss."""
+        if isinstance(error, WorkerLostError):
+            lost = error.causes
+        else:
+            member = crew.members[self._layout.worker_of[error.group]]
+            lost = {member: f"{member} cannot be reached by {error.member}"}
             if not self._connected and losses == 1:
-                raise RunError(f"{cause}; give each an --address that the other can reach, and open their --ports")
-        self._log.warning("worker_lost", cause=cause, round=self._round, **crew.members[index].about)
+                mend = "give each an --address that the other can reach, and open their --ports"
+                raise RunError(f"{lost[member]}; {mend}")
+        for member, cause in lost.items():
+            self._log.warning("worker_lost", cause=cause, round=self._round, **member.about)
+        causes = "; ".join(lost.values())
         if losses > self._scenario.placement.retries:
-            raise RunError(f"{cause}, in round {self._round:,}; to go on: gossiplab resume {self._folder}")
-        self._progress.tell(f"Lost: {cause}. Going back to the last checkpoint.")
-        crew.give_up(index, cause)
+            raise RunError(f"{causes}, in round {self._round:,}; to go on: {resume_command(self._folder)}")
+        self._progress.tell(f"Lost: {causes}.")
+        crew.give_up(lost)
 
     def _place(self, crew: Crew, start: Checkpoint) -> None:
         plan, workers = self._plan, crew.assemble()
@@ -141,6 +158,7 @@ class Orchestrator:
 
     def _attempt(self, crew: Crew, start: Checkpoint) -> str:
         self._round, self._sent = start.round, start.socket_messages
+        self._observed = -1 if start.state is None else start.round
         self._recorder = recorder = Recorder(self._plan, start.timeline, start.recorded)
         self._place(crew, start)
         if start.state is None:
@@ -149,6 +167,8 @@ class Orchestrator:
         self._progress.begin(self._label, self._round, self._scenario.rounds)
         with self._interruption.deferred():
             status = self._windows(crew, recorder)
+            if self._interruption.requested:
+                self._interruption.honour()
             if status == "diverged":
                 self._manifest["safer_step"] = self._plan.safer_step()
             self._save(crew, recorder, status)
@@ -158,7 +178,7 @@ class Orchestrator:
         plan, stops = self._plan, recorder.timeline.stops()
         lockstep = plan.scenario.network.fixed and not plan.topology.graph.directed
         longest = np.inf if lockstep else WINDOW_BYTES / max(self._layout.crossing * plan.row_bytes, 1)
-        window, saved, began = 1.0, time.monotonic(), time.monotonic()
+        window, saved = 1.0, time.monotonic()
         for stop in stops[stops > self._round].tolist():
             while self._round < stop:
                 if self._interruption.requested:
@@ -176,7 +196,9 @@ class Orchestrator:
         return "finished"
 
     def _observe(self, recorder: Recorder, state: State) -> bool:
-        if (headline := recorder.observe(self._round, state)) is not None:
+        headline = recorder.observe(self._round, state)
+        self._observed = self._round
+        if headline is not None:
             self._log.info("round", round=self._round, **headline)
         return recorder.diverged(self._round, state)
 
@@ -189,20 +211,28 @@ class Orchestrator:
         self._manifest["state_round"] = self._round
         self._write_progress(recorder, status)
 
-    def _write_progress(self, recorder: Recorder | None, status: str) -> None:
-        if recorder and "metric.messages" in recorder.kept:
-            recorder.table(self._round).write_parquet(buffer := io.BytesIO())
-            with files.replacing(self._folder / files.METRICS) as file:
-                file.write(buffer.getbuffer())
+    def _write_progress(self, recorder: Recorder, status: str) -> None:
+        self._write_metrics(recorder)
+        self._write_manifest(status)
+
+    def _write_metrics(self, recorder: Recorder) -> None:
+        recorder.table(self._observed).write_parquet(buffer := io.BytesIO())  # Polars hides the cause of a disk's error
+        with files.replacing(self._folder / files.METRICS) as file:
+            file.write(buffer.getbuffer())
+
+    def _write_manifest(self, status: str) -> None:
         self._manifest |= {"status": status, "round": self._round, "socket_messages": self._sent}
         files.write_json(self._folder / files.MANIFEST, self._manifest)
 
     def _abandon(self, error: BaseException) -> None:
-        """Keep the logs. The checkpoint stays where it was."""
-        if isinstance(error, KeyboardInterrupt):
-            self._write_progress(self._recorder, "interrupted")
-            self._log.info("run_interrupted", round=self._round)
-        else:
-            self._manifest["error"] = str(error) if isinstance(error, InputError | RunError) else repr(error)
-            self._write_progress(self._recorder, "failed")
-            self._log.error("run_failed", round=self._round, cause=self._manifest["error"])
+        """Keep the logs, as far as the disk allows. The checkpoint stays where it was."""
+        with contextlib.suppress(OSError):
+            if isinstance(error, KeyboardInterrupt):
+                self._write_manifest("interrupted")
+                self._log.info("run_interrupted", round=self._round)
+            else:
+                self._manifest["error"] = str(error) if isinstance(error, InputError | RunError) else repr(error)
+                self._write_manifest("failed")
+                self._log.error("run_failed", round=self._round, cause=self._manifest["error"])
+            if self._recorder and self._observed >= 0:
+                self._write_metrics(self._recorder)

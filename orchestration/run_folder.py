@@ -1,25 +1,34 @@
 """Making a run's folder, and being its only writer."""
 
+import errno
 import fcntl
 import hashlib
 import itertools
 import platform
 import re
+import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from ..analysis import folder as files
-from ..network.errors import InputError
+from ..network.errors import InputError, RunError
 from .inputs import input_hashes, saved
 from .invitation import release
 
 _LOCK = ".lock"
+_RESERVE = ".reserve"
+_RESERVE_BYTES = 2**15
+_DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
+
+
+def resume_command(folder: Path) -> str:
+    return f"gossiplab resume {shlex.quote(str(folder))}"
 
 
 def require_unused(folder: Path) -> None:
@@ -61,6 +70,28 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def reserving_room(folder: Path) -> Iterator[None]:
+    """Hold back a little of the disk, so that when it fills up the manifest and the log can still say so."""
+    try:
+        (folder / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _RESERVE).unlink()
+
+
+@contextmanager
+def explaining_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DISK_FAULTS and not Path(str(error.filename)).is_relative_to(folder):
+            raise
+        then = resume_command(folder) if (folder / files.MANIFEST).exists() else "start again"
+        raise RunError(f"cannot write in {folder}: {error.strerror}; mend that, then: {then}") from None
+
+
 def write_scenario(folder: Path, table: dict[str, Any], manifest: dict[str, Any]) -> None:
     """Write scenario.toml and the manifest, in an order that leaves a folder that resumes wherever it is cut short."""
     table = saved(table, folder)
@@ -84,8 +115,10 @@ def provenance() -> dict[str, Any]:
 
 def require_same_settings(folder: Path, manifest: dict[str, Any]) -> None:
     """`scenario_hashes` holds two while an extension rewrites the file."""
-    if text_hash((folder / files.SCENARIO).read_text(encoding="utf-8")) not in manifest["scenario_hashes"]:
-        raise InputError(f"{folder / files.SCENARIO} has been edited; undo that, or give it to `run` for a new run")
+    if not (path := folder / files.SCENARIO).is_file():
+        raise InputError(f"{path} is missing; put it back")
+    if text_hash(path.read_text(encoding="utf-8", errors="replace")) not in manifest.get("scenario_hashes", ()):
+        raise InputError(f"{path} has been edited; undo that, or give it to `run` for a new run")
 
 
 def text_hash(text: str) -> str:

@@ -12,7 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import uvloop
+from threadpoolctl import threadpool_limits
 
+from ..network.addresses import facing, port_range
 from ..network.errors import InputError, RunError
 from ..network.mailbox import Mailbox
 from ..network.neighbours import Post, UnreachableError
@@ -22,44 +24,47 @@ from .events import Event, logger
 from .host import Host
 from .invitation import CONTROL_LIMIT, ORCHESTRATOR, Invitation, release
 
-_JOIN_SECONDS = 60.0
+_JOIN_SECONDS = 10.0  # beyond the run's patience
 
 
 def serve(
-    invitation: Invitation, name: str | None = None, address: str | None = None, ports: range | None = None
-) -> None:
-    """Work until dismissed. Peers call this worker at `address`, by default the one that faces the orchestrator."""
-    uvloop.run(_Worker(invitation, name or secrets.token_hex(8), address or _facing(invitation.address), ports).serve())
+    invitation: Invitation, address: str | None = None, ports: range | None = None, ticket: str | None = None,
+    tethered: bool = False,
+) -> None:  # fmt: skip
+    """Work until dismissed. Peers call this worker at `address`, by default the one that faces the orchestrator.
 
-
-def _facing(address: str) -> str:
-    """Connecting a datagram socket sends nothing, and makes the kernel choose a route."""
-    target = urlsplit(address)
-    try:
-        family, kind, _, _, remote = socket.getaddrinfo(target.hostname, target.port, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
-            probe.connect(remote)
-            return probe.getsockname()[0]
-    except OSError as error:
-        raise RunError(f"there is no route to the orchestrator at {address}: {error.strerror}") from None
+    A launcher knows the worker by its `ticket`. A `tethered` one is ended with the orchestrator by other means, and
+    so can wait for one that is merely suspended.
+    """
+    address = address or facing(urlsplit(invitation.address).hostname or "")
+    ports = ports or (port_range(invitation.ports) if invitation.ports else None)
+    with threadpool_limits(1, "blas"):  # as in the orchestrator: BLAS rounds differently on more threads
+        uvloop.run(_Worker(invitation, address, ports, ticket, tethered).serve())
 
 
 class _Worker:
-    def __init__(self, invitation: Invitation, name: str, address: str, ports: range | None) -> None:
-        self._invitation, self._name, self._address = invitation, name, address
+    def __init__(
+        self, invitation: Invitation, address: str, ports: range | None, ticket: str | None, tethered: bool
+    ) -> None:
+        self._invitation, self._patience = invitation, float("inf") if tethered else invitation.patience
+        self._about = {"host": socket.gethostname(), "address": address, "pid": os.getpid(), "ticket": ticket}
         self._keys = KeyPair(invitation.public_key, invitation.secret_key)
-        self._sockets = Sockets(admitted=self._keys.public)
-        self._host = Host(Post(self._sockets, self._keys, address, ports, invitation.patience))
+        self._sockets = Sockets(self._keys.public, invitation.patience)
+        self._post = Post(self._sockets, self._keys, address, ports, invitation.patience)
+        self._host = Host(self._post)
         self._events: list[Event] = []
         self._log = logger("worker", self._events.append)
 
     async def serve(self) -> None:
-        control = self._sockets.router(self._name.encode())
+        control = self._sockets.router(secrets.token_hex(8).encode())
         self._sockets.connect(control, self._invitation.address, self._invitation.orchestrator_key, self._keys)
         self._mailbox = Mailbox(control, 0, CONTROL_LIMIT)
         self._line = self._mailbox.open(ORCHESTRATOR)
         self._task: asyncio.Task[None] | None = None
         try:
+            trial = self._sockets.router(b"trial")  # a wrong --address is this worker's fault, and not the run's
+            self._sockets.listen(trial, self._post.host, self._post.ports, self._keys)
+            trial.close()
             await self._join()
             await self._obey()
         finally:
@@ -70,7 +75,7 @@ class _Worker:
             self._sockets.close()
 
     async def _join(self) -> None:
-        deadline = time.monotonic() + _JOIN_SECONDS
+        deadline = time.monotonic() + self._patience + _JOIN_SECONDS
         while self._mailbox.drain() or self._mailbox.silences():
             if time.monotonic() > deadline:
                 raise RunError(
@@ -78,14 +83,13 @@ class _Worker:
                     "check that it is running, that the join file is this run's, and that no firewall is between"
                 )
             await asyncio.sleep(0.005)
-        about = {"host": socket.gethostname(), "address": self._address, "pid": os.getpid()}
-        self._line.send(encode({"protocol": PROTOCOL, "release": release(), **about}))
+        self._line.send(encode({"protocol": PROTOCOL, "release": release(), **self._about}))
 
     async def _obey(self) -> None:
         while True:
             while not self._line.arrived:
                 await self._mailbox.wait()
-                if self._mailbox.silences().get(ORCHESTRATOR, 0) > self._invitation.patience:
+                if self._mailbox.silences().get(ORCHESTRATOR, 0) > self._patience:
                     raise RunError(f"the orchestrator at {self._invitation.address} is gone")
             order = decode(self._line.arrived.popleft())
             if self._task:  # an order that is still being carried out belongs to an attempt that was given up
@@ -98,33 +102,32 @@ class _Worker:
             self._task = asyncio.create_task(self._carry_out(order))
 
     async def _carry_out(self, order: dict[str, Any]) -> None:
-        reply: dict[str, Any] = {"number": order["number"]}
-        action, arguments = order["do"], order["arguments"]
-        actions: dict[str, Any] = {
-            "load": self._host.load,
-            "connect": self._host.connect,
-            "advance": self._host.advance,
-        }
+        def reply(**outcome: Any) -> bytes:
+            return encode({"number": order["number"], "events": self._events, **outcome})
+
+        host, arguments = self._host, order["arguments"]
+        actions: dict[str, Any] = {"load": host.load, "connect": host.connect, "advance": host.advance}
         try:
-            reply["result"] = await actions[action](**arguments)
-            if action == "load":
+            result = await actions[order["do"]](**arguments)
+            if order["do"] == "load":
                 agents = sum(len(share["network"]["own"]) for _, share, _ in arguments["groups"])
                 self._log.info("groups_loaded", groups=len(arguments["groups"]), agents=agents)
+            message = reply(result=result)
         except UnreachableError as error:
-            reply["unreachable"] = error.group
+            message = reply(unreachable=error.group)
         except InputError as error:
-            reply["refused"] = str(error)
+            message = reply(refused=": ".join(filter(None, [error.key, str(error)])))
         except RunError as error:
-            reply["failed"] = str(error)
+            message = reply(failed=str(error))
         except Exception:
-            reply["failed"] = traceback.format_exc()
-        self._line.send(encode(reply | {"events": self._events}))
+            message = reply(failed=traceback.format_exc())
+        self._line.send(message)
         self._events.clear()
         self._mailbox.drain()
 
 
 def _main() -> None:
-    """A local worker reads its invitation from a pipe, and ends as soon as the pipe's other end is closed."""
+    """A launched worker reads its invitation from a pipe, and ends as soon as the pipe's other end is closed."""
     line = sys.stdin.buffer.readline()
 
     def watch() -> None:
@@ -134,8 +137,8 @@ def _main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     if line:
         try:
-            serve(Invitation.loads(line, "the pipe"), name=sys.argv[1])
-        except RunError as error:
+            serve(Invitation.loads(line, "the pipe"), ticket=sys.argv[1], tethered="tethered" in sys.argv)
+        except (InputError, RunError) as error:
             sys.exit(f"gossiplab worker: {error}")
 
 
