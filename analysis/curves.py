@@ -1,6 +1,7 @@
 """What a metric's curve says: its band, its rate, the cost of an accuracy, and its step-weighted average."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -64,37 +65,37 @@ def average_rows(run: "Run") -> list[dict[str, Any]]:
 
 def rate_rows(run: "Run") -> list[dict[str, Any]]:
     """A constant step gives exp(−rate × round) until a floor; a decaying step, or an average, gives round^(−rate)."""
-    rows = []
-    metrics = [name for name in ("fixed_point_error", "error", "gradient_norm") if run.curve(name)]
-    for metric in [*metrics, *(() if run.step else AVERAGED)] if run.status != "diverged" else []:
-        curve = run.curve(metric)
-        for series, values in zip(run.series, curve.values, strict=True) if curve else ():
-            assert curve
-            rounds, mean = curve.rounds, values.mean(axis=0)
-            window = _transient(rounds, mean) if run.step else (rounds >= rounds[-1] / 10) & (rounds > 0)
-            window &= mean > 0
-            if window.sum() < _FIT_POINTS:
-                continue
-            axis = rounds[window] if run.step else np.log(rounds[window])
-            rate = -float(slope(axis, np.log(mean[window])))
-            # To first order, a replicate moves log(mean) by its own ratio to the mean.
-            error = around(rate, slope(axis, values[:, window] / mean[window])).spread
-            rows.append({
-                "series": series, "metric": metric, "law": "geometric" if run.step else "power", "rate": rate,
-                "rate_se": error, "first_round": int(rounds[window][0]), "last_round": int(rounds[window][-1]),
-            })  # fmt: skip
-    return rows
+    if run.status == "diverged":
+        return []
+    # The distance to θ* mixes the transient with the bias, so the distance to Θ_det comes first.
+    metrics = ["fixed_point_error" if run.curve("fixed_point_error") else "error", "gradient_norm"]
+    curves = {metric: curve for metric in [*metrics, *(() if run.step else AVERAGED)] if (curve := run.curve(metric))}
+    return [
+        {"series": series, "metric": metric, "law": "geometric" if run.step else "power"} | fitted
+        for metric, curve in curves.items()
+        for series, values in zip(run.series, curve.values, strict=True)
+        if (fitted := _rate(curve.rounds, values, geometric=bool(run.step)))
+    ]
 
 
-def _transient(rounds: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """The later part of the descent, where the slowest mode rules, while it is still well above its last level."""
-    level, window = np.median(mean[-max(len(mean) // 10, 1) :]), np.zeros(len(mean), bool)
-    for margin in 10, 3:
-        above = np.logical_and.accumulate(mean > margin * level)
-        window = above & (rounds >= rounds[above].max(initial=0) / 3)
-        if window.sum() >= _FIT_POINTS:
-            break
-    return window
+def _rate(rounds: np.ndarray, values: np.ndarray, geometric: bool) -> dict[str, Any] | None:
+    mean = values.mean(axis=0)
+    floor = np.median(mean[-max(len(mean) // 10, 1) :]) if geometric else 0.0
+    window = (_transient(rounds, mean, floor) if geometric else rounds >= max(rounds[-1] / 10, 1)) & (mean > floor)
+    if window.sum() < _FIT_POINTS:
+        return None
+    rounds, values, mean = rounds[window], values[:, window], mean[window]
+    axis = rounds if geometric else np.log(rounds)
+    rate = -float(slope(axis, np.log(mean) + np.log1p(-((floor / mean) ** 2)) / 2))  # noise adds in squares
+    # To first order, a replicate moves log(mean) by its own ratio to the mean.
+    error = around(rate, slope(axis, values / mean)).spread
+    return {"rate": rate, "rate_se": error, "first_round": int(rounds[0]), "last_round": int(rounds[-1])}
+
+
+def _transient(rounds: np.ndarray, mean: np.ndarray, floor: float) -> np.ndarray:
+    """The later part of the descent, where the slowest mode rules, while it is still well above its floor."""
+    above = np.logical_and.accumulate(mean > 5 * floor)
+    return above & (rounds >= rounds[above].max(initial=0) / 3)
 
 
 def decades(runs: "list[Run]", metric: str) -> list[float]:
@@ -110,7 +111,7 @@ def decades(runs: "list[Run]", metric: str) -> list[float]:
     return [10.0**power for power in dict.fromkeys(np.linspace(highest, lowest, 4).round().tolist())]
 
 
-def cost_rows(run: "Run", accuracies: list[float], metric: str) -> list[dict[str, Any]]:
+def cost_rows(run: "Run", accuracies: Sequence[float], metric: str) -> list[dict[str, Any]]:
     """The first recorded round from which the replicates' mean stays at or under each accuracy, and its cost."""
     if not all(0 < accuracy < math.inf for accuracy in accuracies):
         raise InputError(f"an accuracy should be a number above 0, not {', '.join(map(str, accuracies))}")

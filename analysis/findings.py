@@ -6,7 +6,7 @@ from .estimates import around
 from .results import Run
 from .stationary import why_no_tail
 from .sweeps import Several
-from .wording import ABSENT, counted, measured, number, shortened, title
+from .wording import ABSENT, counted, measured, number, shortened, title, with_error
 
 _SETTLED = {True: "yes", False: "no", None: "unsure"}
 _MOST_NAMED = 3
@@ -42,7 +42,7 @@ def series_rows(run: Run, errors: bool = True) -> list[dict[str, str]]:
                 with np.errstate(all="ignore"):
                     last = around(curve.values[index, :, -1].mean(), curve.values[index, :, -1] if errors else None)
                 heading = f"last {metric.replace('_', ' ')}" if metric == run.headline else title(metric)
-                row[heading] = number(last.plain) + (f" ± {number(last.spread, 2)}" if last.spread else "")
+                row[heading] = with_error(last.plain, last.spread)
         rows.append(row | {"settled": _SETTLED[tail.settled] if tail.settling else ABSENT})
     return rows
 

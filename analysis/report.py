@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from importlib.resources import files as resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,7 +101,7 @@ def _close_ups(several: Several) -> Section:
                 seen.add(identity)
                 name = shortened(several.labels[index], 70)
                 entries = [
-                    entry._replace(caption=f"{name}. {entry.caption}") for entry in catalogue(run) if entry.kind == kind
+                    entry._replace(caption=f"{name}. {entry.caption}") for entry in catalogue(run) if entry.name == kind
                 ]
                 pictures += _pictures(run, entries)
     lead = f"{len(chosen)} of the {len(several.runs):,} runs. " * (len(chosen) < len(several.runs))
@@ -122,10 +121,9 @@ def _page(result: Run | Several, accuracies: Sequence[float] | None) -> str:
             findings.shared_notes(result, [notes(run) for run in result.runs])
             for notes in (findings.warnings, findings.remarks)
         )
-    package = resources(__package__)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(package.joinpath("report.html").read_text(encoding="utf-8")).render(
-        style=package.joinpath("report.css").read_text(encoding="utf-8"),
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.get_template("report.html").render(
         name=result.name,
         outline=outline,
         warnings=warnings,

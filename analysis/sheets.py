@@ -9,7 +9,7 @@ from .levels import comparison_rows
 from .results import Run
 from .sweeps import Several
 from .tables import Measured
-from .wording import ABSENT, flattened, label, measured, number, shortened, title, with_error
+from .wording import ABSENT, differences, digits_for, flattened, label, measured, number, shortened, title, with_error
 
 _MOST_ROWS = 2000
 _CONSTANTS = {
@@ -63,11 +63,12 @@ def against_theory(result: Measured) -> list[Sheet]:
     for name, row in _labelled(result, comparison_rows):
         if row["measured"] is not None and (row["predicted"] is not None or isinstance(result, Run)):
             low, high = row["measured_low"], row["measured_high"]
+            digits = digits_for(row["measured"], row["measured_se"])
             clear = row["ratio"] is not None and 1e-6 < row["ratio"] < 1e6 and low != 0
             rows.append(name | {
                 "series": row["series"], "quantity": title(row["quantity"]), "predicted": number(row["predicted"]),
                 "measured": with_error(row["measured"], row["measured_se"]),
-                "95% interval": ABSENT if low is None else f"{number(low)} to {number(high)}",
+                "95% interval": ABSENT if low is None else f"{number(low, digits)} to {number(high, digits)}",
                 "ratio": number(row["ratio"]) if clear else ABSENT,
             })  # fmt: skip
         elif row["predicted"] is not None and isinstance(result, Run):
@@ -154,17 +155,21 @@ def theory(run: Run) -> list[Sheet]:
 
 def settings(result: Measured) -> list[Sheet]:
     """Those that all the runs share, and a table of the rest."""
-    tables = [
-        {key: shortened(label(value), 160) for key, value in flattened(run.scenario).items()} for run in result.runs
-    ]
+    tables = [flattened(run.scenario, depth=1) for run in result.runs]
     shared = {key: value for key, value in tables[0].items() if all(table.get(key) == value for table in tables)}
-    made = {"placement": findings.placement(result.runs[0])} if isinstance(result, Run) else {}
+    made = {"placement used": findings.placement(result.runs[0])} if isinstance(result, Run) else {}
     made["versions"] = ", ".join(map(" ".join, result.runs[0].manifest.get("versions", {}).items()))
-    rows = [{"setting": key, "value": value} for key, value in (shared | made).items() if value]
+    rows = [
+        {"setting": key, "value": shortened(label(value), 400)}
+        for key, value in (shared | made).items()
+        if value is not None
+    ]
     if not isinstance(result, Several):
-        return _sheet("Settings", rows)
+        return _sheet("", rows)
     own = [
-        {"run": shortened(name, 70)} | {key: shortened(value, 40) for key, value in table.items() if key not in shared}
-        for name, table in zip(result.labels, tables, strict=True)
+        {"run": shortened(name, 70)} | {key: shortened(label(value), 40) for key, value in apart.items()}
+        for name, apart in zip(
+            result.labels, differences([flattened(run.scenario) for run in result.runs]), strict=True
+        )
     ]
     return [*_sheet("Settings that differ", own), *_sheet("Settings in common", rows)]

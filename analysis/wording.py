@@ -37,12 +37,12 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-(length // 2 - 1) :]}"
 
 
-def flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(table: dict[str, Any], prefix: str = "", depth: float = math.inf) -> dict[str, Any]:
     """By dotted keys. A choice's `kind` stands under the choice's own key."""
     flat = {}
     for name, value in table.items():
-        if isinstance(value, dict):
-            flat |= flattened(value, f"{prefix}{name}.")
+        if isinstance(value, dict) and depth:
+            flat |= flattened(value, f"{prefix}{name}.", depth - 1)
         else:
             flat[prefix[:-1] if name == "kind" and prefix else prefix + name] = value
     return flat
@@ -74,8 +74,18 @@ def number(value: Any, digits: int = 3) -> str:
     return f"{value:.{digits - 1}e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
+def digits_for(value: float, error: float | None) -> int:
+    """Enough for the standard error to show in the last."""
+    if not error or not 0 < abs(value / error) < math.inf:
+        return 3
+    return min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 1, 3), 6)
+
+
 def with_error(value: float | None, error: float | None) -> str:
-    return number(value) + ("" if value is None or error is None else f" ± {number(error, 2)}")
+    """An error at the level of rounding, as with exact gradients, is left off."""
+    if value is None or error is None or not error > 1e-12 * abs(value):
+        return number(value)
+    return f"{number(value, digits_for(value, error))} ± {number(error, 2)}"
 
 
 def measured(estimate: Estimate | None) -> str:

@@ -7,7 +7,7 @@ from ..results import Run
 from ..slopes import families
 from ..tables import Measured
 from ..wording import counted, label, title
-from .stationary import agreement_points
+from .stationary import agreement_points, has_ellipse
 
 _CAPTIONS = {
     "error": "The mean over agents of ‖θₖ − θ*‖.",
@@ -71,8 +71,12 @@ def _one_run(run: Run) -> list[Entry]:
         caption = "Bias and noise over the tail, with 95% intervals. Extrapolation acts on each in its own way."
         entries.append(Entry("bias", "tail", "bias", {}, caption))
     if run.status != "diverged" and run.arrays(["series"]):
-        caption = "Late iterates of up to 16 agents. Where theory gives a covariance, each outline should hold 95%."
-        entries.append(Entry("iterates", "tail", "iterates", {}, caption))
+        entries.append(Entry("iterates", "tail", "iterates", {}, "Late iterates of up to 16 agents."))
+        if foreseen := [name for name in run.series if "/" not in name and has_ellipse(run, name)]:
+            caption = "The same around each agent's predicted mean. Once settled, each outline holds 95% of its dots."
+            entries.append(
+                Entry("iterates_centred", "tail", "iterates", {"centred": True, "series": foreseen}, caption)
+            )
     if run.setup:
         entries.append(Entry("graph", "setting", "graph", {}, _network(run)))
     if "rows" in run.setup:

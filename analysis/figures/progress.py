@@ -71,7 +71,7 @@ def progress(
             if name not in names:
                 continue
             colour = palette[number] if several else SERIES_COLOURS[name]
-            x, y = drawable(spent[index, points], log_x), drawable(means[index, points], log_y)
+            x, y = drawable(spent[index, points], bool(log_x)), drawable(means[index, points], log_y)
             style: dict[str, Any] = {"linestyle": SERIES_LINES[name] if several and len(names) > 1 else "-"}
             style["label"] = f"{result.labels[number]}, {name}" if isinstance(result, Several) else name
             ax.plot(x, y, color=colour, linewidth=1.3 if few else 0.6, marker="o" * (len(x) < 12), ms=3, **style)

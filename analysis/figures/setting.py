@@ -80,10 +80,8 @@ def holdings(run: Run, ax: Axes) -> None:
     counts = setup["label_counts"] if "label_counts" in setup else setup["rows"][:, None]
     names = [str(name) for name in setup["labels"]] if "label_counts" in setup else []
     if names:
-        names, counts = (
-            [name for name, held in zip(names, counts.any(axis=0), strict=True) if held],
-            counts[:, counts.any(axis=0)],
-        )
+        held = np.flatnonzero(counts.any(axis=0))
+        names, counts = [names[index] for index in held], counts[:, held]
     agents = len(counts)
     bounds = np.linspace(0, agents, min(agents, _MOST_BARS) + 1).astype(int)
     heights = np.add.reduceat(counts, bounds[:-1]) / np.diff(bounds)[:, None]

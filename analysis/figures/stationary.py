@@ -50,58 +50,79 @@ def bias_and_noise(run: Run, ax: Axes) -> None:
     canvas.legend(ax, entries + [(canvas.key(marker="D", linestyle="", color="#D55E00"), "predicted")] * int(foreseen))
 
 
-def iterates(
-    run: Run, ax: Axes, series: str | Sequence[str] | None = None, coordinates: Sequence[int] = (0, 1)
-) -> None:
+def _late_iterates(run: Run) -> np.ndarray:
+    """Of the shape (round, series, replicate, agent, coordinate): those kept in the tail, or else the last."""
     arrays = run.arrays(["iterates", "iterate_rounds", "final"])
     if "final" not in arrays:
         raise InputError(f"{run.name} has saved no iterates yet")
-    points = arrays["final"][None]
     late = arrays.get("iterate_rounds", np.zeros(0)) > run.manifest["tail_start"]
     if late.any() and late.sum() * arrays["iterates"].shape[2] > run.replicates:
-        points = arrays["iterates"][late]
+        return arrays["iterates"][late]
+    return arrays["final"][None]
+
+
+def has_ellipse(run: Run, series: str) -> bool:
+    predicted = run.predicted(series)
+    return predicted.get("mean") is not None and bool(np.any(best(predicted, "covariance")))
+
+
+def _ellipse(run: Run, series: str, axes: list[int]) -> np.ndarray:
+    """Around the origin. With one coordinate it marks an interval, and its width means nothing."""
+    variances, directions = np.linalg.eigh(np.array(best(run.predicted(series), "covariance"))[np.ix_(axes, axes)])
+    radii, turn = _RADIUS[len(axes)] * directions * np.sqrt(np.maximum(variances, 0)), np.linspace(0, 2 * np.pi, 80)
+    circle = np.stack([np.cos(turn), np.sin(turn)])
+    return radii @ circle if len(axes) > 1 else circle * [[0.15], [radii[0, 0]]]
+
+
+def iterates(
+    run: Run,
+    ax: Axes,
+    series: str | Sequence[str] | None = None,
+    coordinates: Sequence[int] = (0, 1),
+    centred: bool = False,
+) -> None:
+    """`centred` takes each agent's predicted mean off, which shows the noise however large the bias is."""
+    points = _late_iterates(run)
     agents, dimension = points.shape[3:]
-    axes = list(coordinates) if dimension > 1 else [0]
-    if dimension > 1 and (len(set(axes)) != 2 or not set(axes) <= set(range(dimension))):
+    plane, axes = dimension > 1, list(coordinates) if dimension > 1 else [0]
+    if plane and (len(axes) != 2 or len(set(axes) & set(range(dimension))) != 2):
         raise InputError(f"`coordinates` should be two different numbers from 0 to {dimension - 1}, not {coordinates}")
     who = np.unique(np.linspace(0, agents - 1, _MOST_AGENTS).astype(int))
     names = [name for name in run.series if "/" not in name] if series is None else chosen_series(run, series)
+    if centred and any(run.predicted(name).get("mean") is None for name in names):
+        raise InputError(f"theory gives no mean for {run.name} to centre the iterates on")
 
-    def place(theta: np.ndarray) -> np.ndarray:
+    def place(theta: Any, origin: Any = None) -> np.ndarray:
         """The chosen agents' x and y. With one coordinate, x is the agent."""
-        chosen = drawable(theta[..., who[:, None], axes])
-        return np.moveaxis(chosen, -1, 0) if dimension > 1 else np.stack(np.broadcast_arrays(who, chosen[..., 0]))
+        chosen = drawable(np.asarray(theta)[..., who[:, None], axes])
+        if origin is not None:
+            chosen -= np.asarray(origin)[who[:, None], axes]
+        return np.moveaxis(chosen, -1, 0) if plane else np.stack(np.broadcast_arrays(who, chosen[..., 0]))
 
-    marks: dict[str, Any] = {}
+    entries, marks = [], {}
     for name in names:
         colour, predicted = SERIES_COLOURS[name], run.predicted(name)
-        dots = place(points[:, run.series.index(name)]).reshape(2, -1, len(who))
+        origin = predicted["mean"] if centred else None
+        dots = place(points[:, run.series.index(name)], origin).reshape(2, -1, len(who))
         x, y = dots[:, :: -(-dots[0].size // _MOST_DOTS)].reshape(2, -1)
         crowded = len(x) > 300
-        ax.plot(x, y, ".", color=colour, ms=3 if crowded else 6, alpha=0.3 if crowded else 0.7, mew=0, rasterized=True)
-        marks[SERIES_NAMES[name]] = canvas.key(marker="o", linestyle="", color=colour, markersize=4)
-        if predicted.get("fixed_point") is not None:
-            fixed = place(np.array(predicted["fixed_point"]))
-            (marks["Θ_det"],) = ax.plot(*fixed, "+", color=INK, markersize=5, markeredgewidth=0.8, zorder=4)
-        if (covariance := best(predicted, "covariance")) is not None and predicted.get("mean") is not None:
-            variances, directions = np.linalg.eigh(np.array(covariance)[np.ix_(axes, axes)])
-            if variances.max() > 0:
-                radii = _RADIUS[len(axes)] * directions * np.sqrt(np.maximum(variances, 0))
-                turn = np.linspace(0, 2 * np.pi, 80)
-                outline = np.stack([np.cos(turn), np.sin(turn)])
-                outline = radii @ outline if dimension > 1 else outline * [[0.12], [radii[0, 0]]]
-                outlines = outline[..., None] + place(np.array(predicted["mean"]))[:, None]
-                marks["predicted 95%"] = ax.plot(*outlines, color=INK, linewidth=0.5, alpha=0.7, zorder=3)[0]
-    if run.optimum is not None and dimension > 1:
-        (marks["θ*"],) = ax.plot(*run.optimum[axes], "*", color="#F0E442", mec=INK, mew=0.7, markersize=11, zorder=5)
-    elif run.optimum is not None:
-        marks["θ*"] = ax.axhline(run.optimum[0], color=INK, linestyle="--", linewidth=0.9)
-    labels = [f"θ[{axis}]" for axis in axes]
-    canvas.finish(ax, *labels if dimension > 1 else ("agent", "θ"), whole="x" * (dimension == 1))
-    canvas.legend(
-        ax,
-        [(mark, text) for text, mark in sorted(marks.items(), key=lambda item: item[0] not in SERIES_NAMES.values())],
-    )
+        ax.plot(x, y, ".", color=colour, ms=4 if crowded else 7, alpha=0.3 if crowded else 0.7, mew=0, rasterized=True)
+        entries.append((canvas.key(marker="o", linestyle="", color=colour, markersize=4), SERIES_NAMES[name]))
+        if predicted.get("fixed_point") is not None and not centred:
+            (marks["Θ_det"],) = ax.plot(*place(predicted["fixed_point"]), "+", color=INK, ms=4, mew=0.6, zorder=4)
+        if has_ellipse(run, name):
+            centres = place(predicted["mean"], origin)[:, None, : 1 if centred and plane else None]
+            outlines = _ellipse(run, name, axes)[..., None] + centres
+            ax.plot(*outlines, color=colour, linewidth=1.4 if centred else 0.6, zorder=3)
+            marks["predicted 95%"] = canvas.key(linewidth=0.8)
+    if run.optimum is not None and not centred:
+        if plane:
+            (marks["θ*"],) = ax.plot(*run.optimum[axes], "*", color="#F0E442", mec=INK, mew=0.7, ms=11, zorder=5)
+        else:
+            marks["θ*"] = ax.axhline(run.optimum[0], color=INK, linestyle="--", linewidth=0.9)
+    labels = [f"θ[{axis}]" + " − predicted mean" * centred for axis in axes]
+    canvas.finish(ax, labels[0] if plane else "agent", labels[-1], whole="" if plane else "x")
+    canvas.legend(ax, entries + [(mark, text) for text, mark in marks.items()])
 
 
 def scaling(
