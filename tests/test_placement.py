@@ -56,6 +56,7 @@ NETWORKS = [
     {"graph": "grid", "schedule": "matchings", "faults": {"loss": 0.2, "delay": LATE, "offline": 0.1, "slow": 0.2}},
 ]
 DATA = {"kind": "gaussian", "rows": 3, "classes": 2}
+MDP = {"kind": "garnet", "dimension": 2}
 PROBLEMS = [
     *(
         {"kind": "logistic", "l2": 0.1, "data": DATA, "stream": stream}
@@ -69,7 +70,7 @@ PROBLEMS = [
     {"kind": "softmax", "l2": 0.1},
     {"kind": "quadratic", "noise": 1.0},
     {"kind": "autoregressive"},
-    *({"kind": "td", "mdp": {"kind": "garnet", "dimension": 2}, "trajectory": way} for way in ["shared", "independent", "iid"]),
+    *({"kind": "td", "mdp": MDP, "trajectory": way} for way in ["shared", "independent", "iid"]),
 ]  # fmt: skip
 
 

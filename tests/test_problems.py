@@ -158,10 +158,15 @@ def test_sigmoid_loss_under_markov_samples_meets_the_rate_of_theorem_1(go):
                 "rounds": 10**6,
                 "replicates": 4,
                 "network": network,
-                "problem": {"kind": "sigmoid", "l2": 0.01, "data": {"kind": "gaussian", "rows": 50, "classes": 2}, "stream": "sticky"},
+                "problem": {
+                    "kind": "sigmoid",
+                    "l2": 0.01,
+                    "data": {"kind": "gaussian", "rows": 50, "classes": 2},
+                    "stream": "sticky",
+                },
                 "algorithm": {"kind": "dsa", "step": {"kind": "inverse_sqrt", "scale": 0.5, "offset": 10}},
             }
-        )  # fmt: skip
+        )
         rounds, steps = np.arange(10**6 + 1), 0.5 / np.sqrt(np.arange(10**6 + 1) + 11)
         recorded, horizons = result.metrics.filter(replicate=0)["round"], np.geomspace(1e3, 1e6, 13).astype(int)
         for values in result.metrics["gradient_norm"] ** 2, result.metrics["consensus_error"]:
