@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..agents.tile import Recipe
 from ..analysis.theory import Theory, predict
-from ..network.errors import InputError
+from ..network.blame import blaming
 from ..network.links import Share
 from ..network.machine import require_memory
 from .placement import Layout
@@ -31,30 +31,23 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _under(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.key = error.key or key
-        raise
-
-
 class Plan:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.algorithm = scenario, scenario.algorithm
-        with _under("network"):
+        with blaming("network"):
             agents = scenario.agents or scenario.network.size()
-        with _under("problem"):
+        with blaming("problem"):
             self.objective = scenario.problem.build(agents, scenario.seed)
         self.agents, self.dimension = self.objective.agents, self.objective.dimension
         self.series = self.algorithm.richardson_romberg.series
         planes = len(self.algorithm.channels) * self.algorithm.richardson_romberg.levels
         self.row_bytes = 8 * planes * scenario.replicates * self.dimension  # one agent's message, with all its lanes
         self._require_memory(0)
-        with _under("network"):
+        with blaming("network"):
             self.topology = scenario.network.build(self.agents, scenario.seed)
-        with _under("algorithm"):
+            if dataset := getattr(self.objective, "dataset", None):
+                dataset.line_up(self.topology.graph)
+        with blaming("algorithm"):
             self.algorithm.require_suitable(self.topology, self.dimension)
             self.algorithm.share(np.arange(1), self.agents, self.dimension)
         self._require_memory(0 if scenario.network.fixed else max(self.topology.room.sum(), self.topology.bounds[-1]))
@@ -82,7 +75,8 @@ class Plan:
         return Layout(self.topology, 1 if workers == "auto" else workers, self.scenario.placement.group_size)
 
     def predict(self, thorough: bool = False, accuracy: float | None = None) -> Theory:
-        return predict(self.objective, self.topology, self.algorithm, self.scenario.rounds, thorough, accuracy)
+        rounds, replicates = self.scenario.rounds, self.scenario.replicates
+        return predict(self.objective, self.topology, self.algorithm, rounds, thorough, accuracy, replicates)
 
     def recipe(self, tail_start: int) -> Recipe:
         scenario = self.scenario
