@@ -1,12 +1,12 @@
 """Imperfect networks: lost and late messages, and agents that are offline or slow. Every draw is keyed."""
 
-from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from .errors import InputError
+from .graphs import Graph
 from .lanes import Lanes
 from .links import Links, link_bits
 from .randomness import Bits, draw, keys, moment, uniform
@@ -19,6 +19,18 @@ Rounds = Annotated[Whole, Field(le=1000)]
 
 def _number_as(value: Any, kind: str, name: str) -> Any:
     return {"kind": kind, name: value} if isinstance(value, int | float) else Choice.expand(value)
+
+
+def positions(graph: Graph, agents: list[int], what: str) -> np.ndarray:
+    """Where the graph calls its nodes by whole numbers, a user who writes 3 means that node, and not the fourth."""
+    numbered = graph.names and all(name.isdecimal() for name in graph.names)
+    known = {int(name): place for place, name in enumerate(graph.names or ())} if numbered else range(graph.size)
+    for agent in agents:
+        if agent not in known:
+            raise InputError(
+                f"{what} names agent {agent}, but the graph has none; its agents go from {min(known)} to {max(known)}"
+            )
+    return np.array([known[agent] for agent in agents], np.int64)
 
 
 class Loss(Choice):
@@ -97,7 +109,7 @@ class Offline(Choice):
     def active(self) -> bool:
         return True
 
-    def spells(self, agents: int) -> np.ndarray | None:
+    def spells(self, graph: Graph) -> np.ndarray | None:
         """Rows of (agent, start, stop), where a trace gives them."""
         return None
 
@@ -139,15 +151,11 @@ class TracedOffline(Offline):
     kind = "trace"
     path: InputFile
 
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return read_whole_columns(self.path, ["agent", "start", "stop"])
-
-    def spells(self, agents: int) -> np.ndarray:
-        for agent, start, stop in self._table[(self._table[:, 0] >= agents) | (self._table[:, 1] >= self._table[:, 2])]:
-            cause = f"the agents are 0 to {agents - 1}" if agent >= agents else "`stop` must come after `start`"
-            raise InputError(f"{self.path} has the row {agent}, {start}, {stop}, but {cause}", "network.faults.offline")
-        return self._table
+    def spells(self, graph: Graph) -> np.ndarray:
+        table = read_whole_columns(self.path, ["agent", "start", "stop"])
+        for agent, start, stop in table[table[:, 1] >= table[:, 2]]:
+            raise InputError(f"{self.path} has the row {agent}, {start}, {stop}; `stop` must come after `start`")
+        return np.column_stack([positions(graph, table[:, 0].tolist(), str(self.path)), table[:, 1:]])
 
     def stage(self, links: Links, away: np.ndarray) -> Stage:
         slots, starts, stops = links.share["spells"].T
@@ -192,14 +200,20 @@ class Slow(Choice):
     def active(self) -> bool:
         return self.pace != (0, 1) and self.agents != []
 
-    def stage(self, lanes: Lanes, away: np.ndarray, idle: np.ndarray) -> Stage:
+    def among(self, graph: Graph) -> np.ndarray:
+        """Whether each agent is slow."""
+        slow = np.full(graph.size, self.agents is None, np.uint8)
+        if self.agents:
+            slow[positions(graph, self.agents, "`agents`")] = 1
+        return slow
+
+    def stage(self, lanes: Lanes, slow: np.ndarray, away: np.ndarray, idle: np.ndarray) -> Stage:
         """Fill `idle`, of the shape (member, replicate), for slow and for offline agents."""
         probability, period = self.pace
         return Stage(
             _idle, **lanes.sizes, probability=probability, period=period, away=away, idle=idle,
             keys=keys(lanes.seed, "slow", lanes.members, lanes.replicates),
-            slow=np.isin(lanes.members, lanes.members if self.agents is None else self.agents).astype(np.uint8),
-            skipped=lanes.keep("skipped", np.zeros(idle.shape, np.int64)),
+            slow=slow, skipped=lanes.keep("skipped", np.zeros(idle.shape, np.int64)),
         )  # fmt: skip
 
 

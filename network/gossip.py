@@ -87,5 +87,5 @@ def gossip(
             mixing = [varying_mixing(links, messages, mixed)]
     if faults.offline.active or faults.slow.active:
         idle = np.zeros((len(lanes.members), replicates), np.uint8)
-        attendance.append(faults.slow.stage(lanes, away, idle))
+        attendance.append(faults.slow.stage(lanes, share["slow"], away, idle))
     return Gossip(attendance, planning, mixing, away if faults.offline.active else None, idle)

@@ -16,7 +16,7 @@ from .tables import read_whole_columns
 from .weights import WeightRule
 
 KEY = "network.schedule"
-LONGEST_TRACE = 10**8
+LONGEST_TRACE = 10**7 + 1
 LARGEST_FRESH_DEGREE = 16
 
 
@@ -200,7 +200,7 @@ class Trace(Listed):
         table = read_whole_columns(self.path, ["round", "u", "v"])
         length = int(table[:, 0].max(initial=0)) + 1
         if length > LONGEST_TRACE:
-            raise InputError(f"{self.path} reaches round {length - 1:,}; number its rounds from 0 to 10⁸", KEY)
+            raise InputError(f"{self.path} reaches round {length - 1:,}; number its rounds from 0 to at most 10⁷", KEY)
         return Cycle(length, table[:, 0], table[:, 1:])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from .blame import blaming
 from .errors import InputError
 from .faults import Faults
 from .graphs import Graph, GraphKind
@@ -40,12 +41,12 @@ class Network(Settings):
                 f"the schedule `{self.schedule.kind}` weighs each round's graph by a rule; give one, not a matrix",
                 "network.weights",
             )
-        if (largest := max(self.faults.slow.agents or [0])) >= agents:
-            raise InputError(f"names agent {largest}, but the agents are 0 to {agents - 1}", "network.faults.slow")
         graph = self._graph(agents, seed)
         # A rule such as `laplacian` may suit every round's graph and not their union, whose W is then never used.
         rule = Metropolis(lazy=self.weights.lazy) if self.schedule.replans else self.weights
-        return Topology(self, rule.build(graph), self.schedule.cycle(graph), self.faults.offline.spells(agents))
+        with blaming("network.faults"):
+            spells, slow = self.faults.offline.spells(graph), self.faults.slow.among(graph)
+        return Topology(self, rule.build(graph), self.schedule.cycle(graph), spells, slow)
 
     def _graph(self, agents: int, seed: int) -> Graph:
         graph = None
@@ -85,7 +86,8 @@ class Topology:
     network: Network
     weights: Weights  # on the base graph, which is the union of all the rounds' graphs
     cycle: Cycle | None
-    spells: np.ndarray | None
+    spells: np.ndarray | None  # (agent, start, stop) for each time that a trace takes an agent offline
+    slow: np.ndarray
 
     def __post_init__(self) -> None:
         self.graph, self.size = self.weights.graph, self.weights.size
@@ -151,6 +153,7 @@ class Topology:
             "taken": self.rows.taken[links],
             "given": self.rows.given[links],
             "own": self._diagonal[members],
+            "slow": self.slow[members],
         }
         if self.cycle and self.phases:
             phases, agents = np.divmod(self.phases.agents, self.size)

@@ -5,6 +5,8 @@ import pytest
 from rounds import flat_problem, matrices, metropolis, packed
 from support import REFERENCE, assert_same_bits
 
+from gossiplab.orchestration import InputError
+
 QUADRATIC = REFERENCE / "quadratic.toml"
 HESSIANS, OPTIMA = (np.load(REFERENCE / "quadratic.npz")[name] for name in ("hessians", "optima"))
 W = metropolis(5, [[0, 1], [0, 2], [0, 3], [3, 4]])
@@ -123,3 +125,15 @@ def test_a_slow_agent_steps_in_some_rounds_and_mixes_in_all(go):
     assert result.metrics["gradients"][-1] == 3 * 30 + 2 * 10
     taken = go(QUADRATIC, {"network.faults.slow": 0.25, "rounds": 4000}).metrics["gradients"][-1]
     assert abs(taken - 15_000) < 4 * np.sqrt(20_000 * 0.25 * 0.75)
+
+
+def test_faults_call_agents_what_a_numbered_graph_calls_them(go):
+    graph = {"kind": "edges", "edges": [[0, 1], [0, 2], [0, 3], [3, 4]]}
+
+    def final(agent, **names):
+        slow = {"kind": "periodic", "period": 3, "agents": [agent]}
+        return go(QUADRATIC, {"network.graph": graph | names, "network.faults.slow": slow}).final["step"]
+
+    assert np.array_equal(final(2, names=list("12345")), final(1))
+    with pytest.raises(InputError, match="names agent 0, but the graph has none; its agents go from 1 to 5"):
+        final(0, names=list("12345"))
