@@ -94,7 +94,7 @@ class Topology:
         self.phases = self.cycle.rows(self.graph, self.network.weights) if self.cycle else None
         schedule = self.network.schedule
         self.fresh_degree = schedule.degree if isinstance(schedule, FreshRegular) else 0
-        self.fresh_weight = self.network.weights.of_regular(self.fresh_degree)
+        self.fresh_weight = self.network.weights.of_regular(self.fresh_degree) if self.fresh_degree else 0.0
         self.uniform = self.weights.uniform if self.network.fixed else None
         self.implicit = self.uniform is not None or bool(self.fresh_degree and not self.network.faults.delayed)
 

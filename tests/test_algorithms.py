@@ -207,3 +207,8 @@ def test_a_broken_assumption_still_runs_and_is_named(go, kind, network, named):
     result = go(QUADRATIC, {"algorithm.kind": kind, "network": {"graph": "ring", **network}})
     assert result.status == "finished"
     assert [named in reason for reason in result.manifest["broken_assumptions"]] == ([True] if named else [])
+
+
+def test_an_explicit_w_implies_its_graph(go):
+    result = go(QUADRATIC, {"network": {"weights": {"kind": "matrix", "values": W}}}, group_size=2)
+    np.testing.assert_allclose(result.final["step"][0], EXPECTED["after_30_rounds/dsgd"], rtol=0, atol=1e-12)
