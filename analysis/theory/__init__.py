@@ -84,13 +84,14 @@ def _plain(value: Any, limit: int) -> Any:
 
 def _sizes(model: Model, rounds: int) -> dict[str, Any]:
     topology = model.topology
+    matrix = "W" if topology.network.fixed else "W_t" if topology.cycle else "the base W"
     return {
         "agents": model.agents,
         "edges": topology.graph.edge_count,
         "dimension": model.dimension,
         "rounds": rounds,
         "step": float(model.algorithm.step.at(0)),
-        "matrix": "E[W_t]" if drawn_afresh(topology) else "W" if topology.network.fixed else "the base W",
+        "matrix": "E[W_t]" if drawn_afresh(topology) else matrix,
     }
 
 
@@ -108,7 +109,7 @@ def _constants(model: Model) -> Entries:
         "mu": lambda: model.convexity,
         "L": lambda: model.smoothness,
         "L_sample": lambda: model.sample_smoothness,
-        "mu_at_optimum": lambda: model.curvatures.real.min(),
+        "mu_at_optimum": lambda: model.least_curvature,
         "L_at_optimum": lambda: np.abs(model.curvatures).max(),
         "heterogeneity": lambda: np.linalg.norm(model.pulls),
         "noise": lambda: model.noise,

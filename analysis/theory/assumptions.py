@@ -101,7 +101,7 @@ def _descends(model: Model) -> Verdict:
         return None, "the potential of this problem is not known"
     if model.local.gradient is False and model.local.linear:  # TD(0), with the potential ½‖θ − θ*‖²
         if model.local.rotation:
-            return bool(model.curvatures.real.min() > 0), "judged by the eigenvalues of the turned drift"
+            return model.least_curvature > 0, "judged by the eigenvalues of the turned drift"
         return model.convexity > 0, f"the drift's symmetric part has the smallest eigenvalue {model.convexity:.3g}"
     return True, "it is the gradient, turned by less than 90°" if model.local.rotation else "it is the gradient"
 

@@ -161,7 +161,7 @@ class Chain:
         model.require_steady()
         if rate := optional(lambda: self.linearised.rate):
             return rate
-        curvature = optional(lambda: float(model.curvatures.real.min())) or model.convexity
+        curvature = optional(lambda: model.least_curvature) or model.convexity
         rate = min(self.effective_step * curvature, 1 - model.recursion.momentum)
         if rate <= 0:
             raise Withheld("no rate is known, since μ is not above 0")

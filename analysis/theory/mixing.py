@@ -19,8 +19,10 @@ class Mixing:
         """`weights` is a sparse matrix, or the one weight of every edge of a complete graph."""
         self.size, self.symmetric, self.doubly, self.budget = size, symmetric, doubly, budget
         self.uniform = weights if isinstance(weights, float) else None
-        self._matrix: Any = weights.toarray() if self.uniform is None and size <= _DENSE else weights
-        self.cost = CALL + 2.0 * (size if self.uniform is not None else weights.nnz)  # of a product with a vector
+        self._matrix: Any = weights
+        self.cost = CALL + 2.0 * (size if self.uniform is not None else self._matrix.nnz)  # of a product with a vector
+        if self.uniform is None and size <= _DENSE:
+            self._matrix = self._matrix.toarray()
 
     def blended(self, share: float) -> "Mixing":
         """(1 − share) I + share × W."""

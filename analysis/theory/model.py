@@ -1,5 +1,7 @@
 """What theory knows of a scenario before it looks at the step: the problem at θ*, the network, the recursion."""
 
+from typing import Any
+
 import numpy as np
 
 from ...agents.algorithms import Algorithm
@@ -14,7 +16,7 @@ from .td_derivatives import TdDerivatives
 from .windows import window
 
 # By exact type: a user's subclass may have other derivatives.
-_DERIVATIVES: dict[tuple[type, type], type[Derivatives]] = {
+_DERIVATIVES: dict[tuple[type, type], Any] = {
     (quadratic.Quadratic, quadratic.QuadraticObjective): QuadraticDerivatives,
     (autoregressive.Autoregressive, autoregressive.AutoregressiveObjective): AutoregressiveDerivatives,
     (td.Td, td.TdObjective): TdDerivatives,
@@ -28,7 +30,8 @@ class Model:
     def __init__(self, objective: Objective, topology: Topology, algorithm: Algorithm, budget: Budget) -> None:
         self.objective, self.topology, self.algorithm, self.budget = objective, topology, algorithm, budget
         self.agents, self.dimension = objective.agents, objective.dimension
-        self.local = _DERIVATIVES.get((type(objective.problem), type(objective)), Derivatives)(objective, budget)
+        kind = _DERIVATIVES.get((type(objective.problem), type(objective)), Derivatives)
+        self.local: Derivatives = kind(objective, budget)
         self.broken = algorithm.broken_assumptions(topology)
         self.gradient = bool(self.local.gradient and not self.local.rotation)
 
@@ -87,6 +90,10 @@ class Model:
         """The eigenvalues of Ā."""
         self.budget.require(eigenvalue_cost(self.dimension) * (1 if self.gradient else 10), "the spectrum of Ā")
         return (np.linalg.eigvalsh if self.gradient else np.linalg.eigvals)(self.mean_jacobian)
+
+    @property
+    def least_curvature(self) -> float:
+        return float(np.real(self.curvatures).min())
 
     @remembered
     def noise(self) -> float:
