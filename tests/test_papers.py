@@ -63,10 +63,12 @@ def test_on_sixteen_agents_every_graph_has_the_first_order_variance(go):
 
 @slow
 def test_the_noise_bias_is_that_of_proposition_4_5(go):
-    settings = {"problem.stream": "iid", "rounds": 200_000, "replicates": 64, "record": {"points": 2, "tail": 0.95}}
+    settings = {"problem.stream": "iid", "rounds": 2_500_000, "replicates": 64, "record": {"points": 2, "tail": 0.95}}
+    settings["algorithm.richardson_romberg"] = False
     run = go(REFERENCE / "logistic.toml", settings | {"network.graph": "complete", "algorithm.step": 0.05})
     shifts = (run.tail_mean["step"] - run.theory["fixed_point"]).mean(axis=1)
     assert (np.abs(shifts.mean(axis=0)) > 10 * shifts.std(axis=0, ddof=1) / 8).all()
+    print(shifts.mean(axis=0), shifts.std(axis=0, ddof=1) / 8, run.theory["noise_bias"])
     assert_agrees(shifts, run.theory["noise_bias"])
     ring = go(REFERENCE / "logistic.toml", settings)
     assert_agrees(ring.tail_mean["step"] - ring.theory["fixed_point"], ring.theory["graph_noise_bias"], slack=0.02)
@@ -84,10 +86,9 @@ def test_coupled_runs_contract_at_least_as_proposition_4_1_says(go):
 @slow
 def test_the_non_convex_rate_is_log_t_over_root_t(go):
     for run in go("nonconvex_rate").runs:
-        curves = run.metrics.group_by("round").mean().sort("round")
-        squares = run.metrics.with_columns(run.metrics["gradient_norm"] ** 2).group_by("round").mean().sort("round")
+        recorded = run.metrics["round"].unique().sort().to_numpy()
         rounds, horizons = np.arange(10**6 + 1), np.geomspace(1e3, 1e6, 7).astype(int)
         steps = 1 / np.sqrt(rounds + 11)
-        for values in squares["gradient_norm"], curves["consensus_error"]:
-            averages = np.cumsum(steps * np.interp(rounds, curves["round"], values)) / np.cumsum(steps)
-            assert slope(horizons, averages[horizons]) <= -0.3
+        for values in run.metrics["gradient_norm"] ** 2, run.metrics["consensus_error"]:
+            curve = np.interp(rounds, recorded, values.to_numpy().reshape(-1, len(recorded)).mean(axis=0))
+            assert slope(horizons, (np.cumsum(steps * curve) / np.cumsum(steps))[horizons]) <= -0.3

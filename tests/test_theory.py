@@ -46,7 +46,9 @@ def assert_every_null_has_a_reason(table):
         assert {key for key, value in part.items() if value is None} == set(part["reasons"])
 
 
-@pytest.mark.parametrize(("name", "overrides"), [("logistic", {"problem.stream": "iid"}), ("td", {}), ("quadratic", {})])
+@pytest.mark.parametrize(
+    ("name", "overrides"), [("logistic", {"problem.stream": "iid"}), ("td", {}), ("quadratic", {})]
+)
 def test_check_gives_every_reference_value(name, overrides):
     table = check(REFERENCE / f"{name}.toml", overrides)
     for key, expected in json.loads((REFERENCE / f"{name}.expected.json").read_text()).items():
@@ -80,7 +82,7 @@ def test_a_sweeps_table_keeps_users_text_and_names_broken_assumptions(capsys):
         {"problem.rotation": 40.0},
         {"algorithm.kind": "push_sum", "network.graph": ONE_WAY},
         {"network.graph": {"kind": "ring", "directed": True}},
-        {"network.graph": "complete", "network.weights.lazy": 0.5},
+        {"network.graph": "complete", "network.weights": {"kind": "metropolis", "lazy": 0.5}},
         {"agents": 250, "network.graph": "ring"},
         {"agents": 250, "network.graph": {"kind": "ring", "directed": True}},
         {"agents": 250, "network.graph": "complete", "algorithm.kind": "dsa"},

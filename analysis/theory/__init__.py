@@ -11,13 +11,13 @@ from ...agents.problems import Objective
 from ...network.topology import Topology
 from .accuracy import suggestion
 from .assumptions import assumptions, contraction
-from .budget import Budget, Withheld, optional
+from .budget import Budget, Withheld, finite, optional
 from .forecast import Forecast, Series, mean_norm
 from .mixing import drawn_afresh
 from .model import Model
 
 Entries = dict[str, Callable[[], Any]]
-_LISTED, _LISTED_BY_CHECK = 2048, 200_000  # the most numbers in one array of the table
+_LISTED, _LISTED_BY_CHECK = 1024, 200_000  # the most numbers in one array of the table
 
 
 class Theory(NamedTuple):
@@ -77,9 +77,7 @@ def _plain(value: Any, limit: int) -> Any:
     if np.size(value) > limit:
         mend = "; `gossiplab check --json` lists them" if np.size(value) <= _LISTED_BY_CHECK else ""
         raise Withheld(f"its {np.size(value):,} numbers are too many to list{mend}")
-    if not np.isfinite(np.asarray(value, float)).all():
-        raise Withheld("it overflows float64; rescale the data")
-    return np.asarray(value).tolist()
+    return np.asarray(finite(value)).tolist()
 
 
 def _sizes(model: Model, rounds: int) -> dict[str, Any]:

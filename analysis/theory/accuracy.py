@@ -5,7 +5,7 @@ from typing import Any
 
 from ...agents.extrapolation import Extrapolation
 from .budget import Withheld, optional
-from .forecast import Chain, Forecast
+from .forecast import Forecast
 from .model import Model
 
 _STATIONARY = 0.9  # the share of the accuracy that bias and noise may take; the start's remainder has the rest
@@ -14,10 +14,10 @@ _TRIALS = 25
 
 def suggestion(model: Model, accuracy: float, extrapolation: Extrapolation) -> dict[str, Any]:
     """For a root mean square distance to θ*, over agents and replicates, of `accuracy`."""
-    momentum, goal = model.recursion.momentum, _STATIONARY * accuracy
+    step, goal = model.sampled_step / 4, _STATIONARY * accuracy
     model.require_fixed()
-    step = (1 - momentum) / model.batch_smoothness / 2
-    step = min(step, (optional(lambda: Chain(model, step).safe_step) or math.inf) / 2)
+    if not step > 0:
+        raise Withheld("no step is known to be safe on this W; set `lazy` above 0")
     refusal = Withheld(f"no step is predicted to reach {accuracy:g}, which may be below what float64 resolves")
     for _ in range(_TRIALS):
         step = _rounded(step, math.floor)

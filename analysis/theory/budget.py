@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 Value = TypeVar("Value")
 
 # Costs are counted from sizes, in units of about a nanosecond: an entry of a pass over an array costs 1 to 3.
@@ -49,9 +51,17 @@ class remembered(Generic[Value]):
                 vars(owner)[self._name] = self._compute(owner)
             except Withheld as reason:
                 vars(owner)[self._name] = reason
+            except (np.linalg.LinAlgError, ArithmeticError):  # the run itself may still be a fair experiment
+                vars(owner)[self._name] = Withheld("its equations are singular, or overflow float64")
         if isinstance(value := vars(owner)[self._name], Withheld):
             raise value
         return value
+
+
+def finite(values: Value) -> Value:
+    if not np.isfinite(np.asarray(values, float)).all():
+        raise Withheld("it overflows float64; rescale the data or the step")
+    return values
 
 
 def optional(compute: Callable[[], Value]) -> Value | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...agents.problems import Objective
+from ...agents.streams import Shuffled
 from .budget import CALL, Budget, Withheld, remembered
 
 
@@ -23,8 +24,15 @@ class Derivatives:
         self.objective: Any = objective
         self.budget, self.agents, self.dimension = budget, objective.agents, objective.dimension
         self.rotation = math.radians(getattr(objective.problem, "rotation", 0.0)) * (self.dimension > 1)
+        if isinstance(getattr(objective.problem, "stream", None), Shuffled):
+            self.sampling = "shuffled"
         self.field_cost = 10 * CALL + 3 * objective.scan_cost + self.agents * (2 * CALL + self.dimension)
         self.block_cost = 2 * self.dimension * self.field_cost  # of a d × d matrix for every agent
+
+    @property
+    def additive(self) -> bool:
+        """Whether the noise is the same at every θ, and so cannot make a stable step unstable."""
+        return self.sampling == "exact"
 
     def _turn(self, values: np.ndarray, axis: int = 1) -> np.ndarray:
         if not self.rotation:
@@ -106,6 +114,10 @@ class QuadraticDerivatives(Derivatives):
         super().__init__(objective, budget)
         self.sampling = "iid" if objective.problem.noise else "exact"
         self.field_cost = self.block_cost = 2 * CALL + self.agents * (10 + 2.0 * self.dimension**2)
+
+    @property
+    def additive(self) -> bool:
+        return self.objective.problem.kind == "quadratic"
 
     def _jacobians(self, theta: np.ndarray) -> np.ndarray:
         return self.objective.hessians

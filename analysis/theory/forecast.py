@@ -7,10 +7,11 @@ import numpy as np
 
 from ...agents.extrapolation import COEFFICIENTS, Extrapolation
 from ...agents.starts import Gaussian, Given
-from .budget import Withheld, optional, remembered
+from .budget import Withheld, finite, optional, remembered
 from .fixed_point import Equation, first_order_offsets
 from .linearised import Linearised, covariances
 from .model import Model
+from .recursions import PLAIN
 from .td_derivatives import TdDerivatives
 
 
@@ -40,10 +41,7 @@ class Chain:
     def _root(self) -> np.ndarray:
         if self.model.recursion.exact:
             return np.broadcast_to(0.0, self.model.consensus.shape)
-        try:
-            return self._equation.offsets()
-        except np.linalg.LinAlgError:
-            raise Withheld("the fixed point's equation is singular at this step") from None
+        return finite(self._equation.offsets())
 
     @remembered
     def linearised(self) -> Linearised:
@@ -56,8 +54,8 @@ class Chain:
         bound = model.recursion.safe_step(lambda: model.mixing.lowest_or_floor)
         if bound is None or not model.gradient or not model.mixing.doubly or model.convexity < 0:
             raise Withheld("no simple bound on the step is known for this algorithm, problem and graph")
-        if not model.mixing.symmetric and model.recursion.family == "dsa":
-            raise Withheld("no simple bound on the step is known for `dsa` on an asymmetric W")
+        if not (model.mixing.symmetric and model.topology.network.fixed) and model.recursion != PLAIN:
+            raise Withheld("on an asymmetric or changing W a bound on the step is known only for plain `dsgd`")
         return bound / model.smoothness
 
     @remembered
@@ -68,7 +66,7 @@ class Chain:
         if bound is not None and self.step < bound:
             return True
         if (rate := optional(lambda: self.linearised.rate)) is not None:
-            return rate > 0
+            return rate > 0 and (model.topology.network.fixed or None)  # with random edges this is only the mean
         if bound is not None:
             raise Withheld(f"the step is above {bound:.3g}, up to which the run is sure to converge")
         curvatures = optional(lambda: model.curvatures)
@@ -107,8 +105,8 @@ class Chain:
         self.require_stable()
         if model.local.sampling == "unknown":
             raise Withheld("the noise of this problem is not known")
-        if model.local.sampling != "exact" and self.step * model.batch_smoothness >= 2:
-            raise Withheld(f"the step is above 2/L = {2 / model.batch_smoothness:.3g} for one round's samples ([V] A5)")
+        if not model.local.additive and self.step >= model.sampled_step:
+            raise Withheld(f"the step is above {model.sampled_step:.3g}, the bound for one round's samples ([V] A5)")
 
     @property
     def memory(self) -> float:
@@ -123,10 +121,11 @@ class Chain:
         model, steps = self.model, (self.effective_step, other.effective_step)
         self.require_stationary()
         model.require_fixed()
-        if model.local.sampling == "markov" and (optional(lambda: self.memory) or 0) > 1:
+        if model.local.sampling == "markov" and self.memory > 1:
             raise Withheld("the samples' chain mixes more slowly than θ moves, so the first order says nothing")
         model.budget.require(1000 * model.dimension**2 + 5 * model.dimension**3, "the covariance")
-        return solve_sylvester(model.mean_jacobian / steps[1], model.mean_jacobian.T / steps[0], model.mean_noise)
+        drift = finite(model.mean_jacobian)
+        return steps[1] * solve_sylvester(drift, drift.T * (steps[1] / steps[0]), finite(model.mean_noise))
 
     @remembered
     def own_covariance(self) -> np.ndarray:
@@ -278,5 +277,9 @@ class Series:
             # With no error to hide in, ten digits count as settled; with an unknown one, three.
             remainder = min(max(error / 10, (1e-10 if known else 1e-3) * reach), reach / 100)
             distances = {level: max(distance, error) for level, distance in distances.items()}  # noise builds up too
-        times = [math.log(distances[level] / remainder) / rates[level] for level in self.mix if distances[level]]
-        return math.ceil(max([1, *times]))
+        times = [
+            np.log(np.divide(distances[level], remainder)) / rates[level] for level in self.mix if distances[level]
+        ]
+        if (rounds := max(finite([1, *times]))) > 1e15:
+            raise Withheld("that would take more than 10¹⁵ rounds")
+        return math.ceil(rounds)

@@ -68,6 +68,12 @@ class Model:
         return self.sample_smoothness / batch + (1 - 1 / batch) * smoothness
 
     @remembered
+    def sampled_step(self) -> float:
+        """2/L of one round's samples, less the margins that the algorithm takes of it."""
+        bound = self.recursion.safe_step(lambda: self.mixing.lowest_or_floor)
+        return (2 if bound is None else bound) / self.batch_smoothness
+
+    @remembered
     def mixing_time(self) -> float:
         return self.local.mixing_time()
 

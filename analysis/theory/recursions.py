@@ -51,10 +51,11 @@ class Recursion(NamedTuple):
         return keep, push
 
 
+PLAIN = Recursion("dsgd", False)
 _KNOWN = {
-    dsgd.Dsgd: Recursion("dsgd", False),
-    push_sum.PushSum: Recursion("dsgd", False),
-    choco.Choco: Recursion("dsgd", False),  # without compression, on the weights (1 − η) I + ηW
+    dsgd.Dsgd: PLAIN,
+    push_sum.PushSum: PLAIN,
+    choco.Choco: PLAIN,  # without compression, on the weights (1 − η) I + ηW
     dsa.Dsa: Recursion("dsa", False),
     gradient_tracking.GradientTracking: Recursion("tracking", True),
     push_sum.PushDiging: Recursion("tracking", True),

@@ -20,7 +20,7 @@ def window(topology: Topology, mixing: Callable[[], Mixing], budget: Budget) -> 
         if not mixing().doubly:
             raise Withheld("W does not keep the agents' mean, which the window's contraction is measured from")
         if mixing().symmetric:
-            if mixing().rho > 1 - 1e-15:
+            if mixing().rho > 1 - 1e-14:
                 raise Withheld("W has the eigenvalue −1, so no window contracts")
             return network.every, mixing().rho
     size, length = topology.size, topology.cycle.length if topology.cycle else 1
