@@ -14,8 +14,9 @@ from .errors import InputError
 def nearest(word: str, known: Iterable[str]) -> str:
     """The mend for a name that is not among `known`."""
     known = list(known)
-    if close := get_close_matches(word.lower(), known, n=1):
-        return f"did you mean `{close[0]}`?"
+    lowered = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower(), lowered, n=1):
+        return f"did you mean `{lowered[close[0]]}`?"
     return "choose from " + ", ".join(known) if known else "remove it"
 
 
@@ -24,7 +25,7 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, np.integer) or (isinstance(value, float) and value.is_integer()) else value
 
 
-def _existing(value: Any, info: ValidationInfo) -> Path:
+def existing(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path):
         raise InputError("should be a path in quotes")
     context = info.context or {}
@@ -54,7 +55,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-InputFile = Annotated[Path, BeforeValidator(_existing)]
+InputFile = Annotated[Path, BeforeValidator(existing)]
 Numbers = Annotated[np.ndarray, BeforeValidator(_numbers)]
 
 
@@ -123,6 +124,12 @@ class Choice(Settings):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        """A word is a kind. Where a family has the kind `python`, a user's object needs no table and no kind."""
+        own: Any = None if hasattr(cls, "kind") else getattr(cls, "kinds", {}).get("python")
+        if own and not isinstance(value, str | dict | list | int | float | Settings | None):
+            value = {"object": value}
+        if own and isinstance(value, dict) and "object" in value and "kind" not in value:
+            return own.completed(value)
         return {"kind": value} if isinstance(value, str) else value
 
     @classmethod

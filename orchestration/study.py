@@ -13,8 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
+from ..agents.own.code import Code, plain
+from ..agents.own.sources import importing
 from ..network.errors import InputError
 from .bundled import locate
+from .inputs import anchored
 from .scenario import Scenario, explain
 
 MOST_CELLS = 10_000
@@ -33,6 +36,8 @@ class Study:
     """A scenario with its overrides applied, and each of its cells validated."""
 
     def __init__(self, source: Source, overrides: Mapping[str, Any] | None = None) -> None:
+        if script := importing.get():
+            raise InputError(f'importing {script} starts a run; put that under `if __name__ == "__main__":`')
         self._text, self._overridden = "", list(overrides or ())
         if isinstance(source, str | Path):
             path = locate(source)
@@ -40,31 +45,55 @@ class Study:
             self._text, table = _read(path)
         else:
             self.label, self.stem, self._folder = "the scenario", "run", Path.cwd()
-            table = source.table(defaults=False) if isinstance(source, Scenario) else source
+            table = source.table(defaults=False) if isinstance(source, Scenario) else dict(source)
         with self.explaining():
-            self.table: dict[str, Any] = _anchored(table, self._folder)
-            self._axes, self._cases = self._read_sweep(self.table.pop("sweep", {}))
+            self._labels: dict[str, list[str]] = {}
+            self._axes, self._cases = self._read_sweep(table.pop("sweep", None) or {}, self._folder)
+            self.table: dict[str, Any] = anchored(table, self._folder)
             for key, value in (overrides or {}).items():
-                self._override(key, _anchored({key.rpartition(".")[2]: value}, self._folder, Path.cwd()).popitem()[1])
+                self._override(key, value, self._folder, Path.cwd())
         self.swept = bool(self._axes or self._cases)
         self.cells = list(self._cells())
         if self.swept:
-            self.table["sweep"] = self._axes | ({"cases": self._cases} if self._cases else {})
+            extras = {
+                "cases": self._cases,
+                "labels": {key: self._labels[key] for key in self._axes if key in self._labels},
+            }
+            if len(self._axes) > 1 and any(
+                isinstance(axis[0], dict) or key in self._labels for key, axis in self._axes.items()
+            ):
+                extras["order"] = list(self._axes)  # TOML is written with lists of tables last, which reorders cells
+            self.table["sweep"] = self._axes | {key: value for key, value in extras.items() if value}
 
-    def _read_sweep(self, sweep: Any) -> tuple[dict[str, list[Any]], list[dict[str, Any]]]:
+    def _read_sweep(self, sweep: Any, *folders: Path) -> tuple[dict[str, list[Any]], list[dict[str, Any]]]:
         if not isinstance(sweep, dict):
             raise InputError("should be a table of lists", "sweep")
-        cases = sweep.pop("cases", [])
-        if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
+        sweep = dict(sweep)
+        cases, labels, order = sweep.pop("cases", []), sweep.pop("labels", {}), sweep.pop("order", [])
+        if not isinstance(cases, list | tuple) or not all(isinstance(case, dict) for case in cases):
             raise InputError("should be tables, each under a line [[sweep.cases]]", "sweep.cases")
-        axes = dict(_flattened(sweep, lambda key: True))
-        for key, values in axes.items():
-            if not isinstance(values, list) or not values:
+        axes = {}
+        for key, values in _flattened(sweep, lambda key: True):
+            if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
                 raise InputError("should be a list of at least one value", f"sweep.{key}")
+            axes[key] = [anchored(value, *folders, key=key) for value in values]
+            self._labels.pop(key, None)
+            if not all(map(plain, axes[key])):  # saving these turns them into paths, which would rename the cells
+                self._labels[key] = _distinct([_label(value) for value in axes[key]])
+        axes = {key: axes[key] for key in (order if isinstance(order, list) else []) if key in list(axes)} | axes
+        for key, names in _flattened(labels if isinstance(labels, dict) else {"": labels}, lambda key: True):
+            if (
+                key not in axes
+                or not isinstance(names, list)
+                or not len(axes[key]) == len(names) == len({*map(str, names)})
+            ):
+                raise InputError("should give a swept key a different name for each of its values", "sweep.labels")
+            self._labels[key] = list(map(str, names))
         # TOML reads an unquoted a.b = 1 as the table a = { b = 1 }, which would replace the whole of `a`.
         dotted = self._text.partition("[[sweep.cases]]")[2]
         cases = [
-            dict(_flattened(case, lambda key: re.search(rf"(?m)^\s*{re.escape(key)}\.", dotted))) for case in cases
+            anchored(dict(_flattened(case, lambda key: re.search(rf"(?m)^\s*{re.escape(key)}\.", dotted))), *folders)
+            for case in cases
         ]
         for key in {key for case in cases for key in case} & set(axes):
             raise InputError("is both an axis and a part of a case; keep one", f"sweep.{key}")
@@ -72,14 +101,15 @@ class Study:
             raise InputError(f"has {count:,} cells, and the limit is {MOST_CELLS:,}; split it", "sweep")
         return axes, cases
 
-    def _override(self, key: str, value: Any) -> None:
+    def _override(self, key: str, value: Any, *folders: Path) -> None:
         """An override wins over the sweep, too."""
         if key == "sweep" or key.startswith("sweep."):
-            axes, cases = self._read_sweep(value if key == "sweep" else {key.removeprefix("sweep."): value})
+            axes, cases = self._read_sweep(value if key == "sweep" else {key.removeprefix("sweep."): value}, *folders)
             self._axes = axes if key == "sweep" else self._axes | axes
             self._cases = cases if key in ("sweep", "sweep.cases") else self._cases
             return
-        for table in (self._axes, *self._cases):
+        value = anchored(value, *folders, key=key)
+        for table in (self._axes, self._labels, *self._cases):
             if key != "name":
                 table.pop(key, None)
         if any(key.startswith(swept + ".") for table in (self._axes, *self._cases) for swept in table):
@@ -89,11 +119,13 @@ class Study:
 
     def _cells(self) -> Iterator[Cell]:
         cases = self._cases or [{}]
-        combinations = list(itertools.product(enumerate(cases, 1), *self._axes.values()))
+        combinations = list(itertools.product(enumerate(cases, 1), *map(enumerate, self._axes.values())))
         for index, ((number, case), *values) in enumerate(combinations):
             changes = {key: value for key, value in case.items() if key != "name"}
-            changes |= dict(zip(self._axes, values, strict=True))
-            settings = ({"case": str(case.get("name", number))} if self._cases else {}) | changes
+            settings: dict[str, Any] = {"case": str(case.get("name", number))} if self._cases else {}
+            settings |= {key: value if plain(value) else _label(value) for key, value in changes.items()}
+            for key, (place, value) in zip(self._axes, values, strict=True):
+                changes[key], settings[key] = value, self._labels[key][place] if key in self._labels else value
             labels = [_label(value) for key, value in settings.items() if key == "case" or key in self._axes]
             slug = re.sub(r"[^A-Za-z0-9.]+", "-", " ".join(labels)).strip("-.")[:60]
             folder = f"{index:0{len(str(len(combinations) - 1))}}-{slug}" if self.swept else ""
@@ -105,7 +137,9 @@ class Study:
                     scenario = Scenario.model_validate(table, context={"folder": self._folder})
                 except ValidationError as error:
                     raise explain(error) from None
-            yield Cell(folder, settings, scenario)
+                _require_portable(scenario)
+            algorithm = scenario.problem.starting(scenario.algorithm, scenario.seed)
+            yield Cell(folder, settings, scenario.model_copy(update={"algorithm": algorithm}))
 
     @contextmanager
     def explaining(self, settings: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -144,21 +178,10 @@ def _copied(value: Any) -> Any:
     return {key: _copied(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def _anchored(value: Any, *folders: Path, key: str = "") -> Any:
-    """A copy in which paths are absolute, so that the table means the same wherever it is saved."""
-    if isinstance(value, dict):
-        return {name: _anchored(item, *folders, key=str(name)) for name, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_anchored(item, *folders, key=key) for item in value]
-    name = key.rpartition(".")[2]
-    if isinstance(value, str | Path) and (name == "path" or (name == "object" and ".py:" in str(value))):
-        file, colon, member = str(value).rpartition(":") if name == "object" else (value, "", "")
-        candidates = list(dict.fromkeys((folder / Path(file).expanduser()).resolve() for folder in folders))
-        found = [candidate for candidate in candidates if candidate.exists()] or candidates[:1]
-        if len(found) > 1:
-            raise InputError(f"{value} could be {found[0]} or {found[1]}; give the whole path")
-        return f"{found[0]}{colon}{member}"
-    return value.item() if isinstance(value, np.generic) else value
+def _require_portable(scenario: Scenario) -> None:
+    for key, part in ("problem", scenario.problem), ("algorithm", scenario.algorithm):
+        if scenario.placement.workers not in ("auto", 1) and isinstance(part, Code) and (obstacle := part.obstacle()):
+            raise InputError(obstacle, key)
 
 
 def _flattened(table: dict[str, Any], opens: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -166,7 +189,7 @@ def _flattened(table: dict[str, Any], opens: Any, prefix: str = "") -> Iterator[
         if isinstance(value, dict) and opens(prefix + name):
             yield from _flattened(value, opens, f"{prefix}{name}.")
         else:
-            yield prefix + name, value.tolist() if isinstance(value, np.ndarray) else value
+            yield prefix + name, value
 
 
 def _assign(table: dict[str, Any], key: str, value: Any) -> None:
@@ -174,17 +197,27 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
     for name in parents:
         inner = table.get(name)
         if not isinstance(inner, dict):
-            if hasattr(inner, "table"):
-                inner = inner.table(defaults=False)  # pyright: ignore[reportOptionalMemberAccess]
-            table[name] = inner if isinstance(inner, dict) else {"kind": inner} if isinstance(inner, str) else {}
+            table[name] = {"kind": inner} if isinstance(inner, str) else {}
         table = table[name]
     table[last] = value
 
 
 def _label(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(_label(item) if key == "kind" else f"{key}={_label(item)}" for key, item in value.items())
-    return value if isinstance(value, str) else json.dumps(value, default=str)[:40]
+        items = sorted(value.items(), key=lambda pair: isinstance(pair[1], dict))  # as saving it would order them
+        return " ".join(_label(item) if key in ("kind", "object") else f"{key}={_label(item)}" for key, item in items)
+    if isinstance(value, str):
+        return value.rpartition("/")[2] if value.startswith("/") else str(value)
+    if isinstance(value, np.ndarray):
+        return "array " + "x".join(map(str, value.shape))
+    if plain(value):
+        return json.dumps(value)[:40]
+    return name if isinstance(name := getattr(value, "name", None), str) and name else type(value).__name__
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    repeated = len(set(labels)) < len(labels)
+    return [f"{label} {number}" if repeated else label for number, label in enumerate(labels, 1)]
 
 
 def _line_of(key: str, text: str, swept: Mapping[str, Any]) -> int | None:

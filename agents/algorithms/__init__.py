@@ -1,6 +1,6 @@
 """Update rules. Importing a module here makes its `kind` a choice in scenarios."""
 
-from . import choco, dsa, dsgd, exact_diffusion, extra, gradient_tracking, push_sum
+from . import choco, dsa, dsgd, exact_diffusion, extra, gradient_tracking, push_sum, python
 from .algorithm import Algorithm, Workspace
 
 __all__ = [
@@ -13,4 +13,5 @@ __all__ = [
     "extra",
     "gradient_tracking",
     "push_sum",
+    "python",
 ]

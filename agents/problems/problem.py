@@ -71,6 +71,10 @@ class Problem(Choice):
         """`agents` is None where only the problem's own files can decide it."""
         raise NotImplementedError
 
+    def starting(self, algorithm: Any, seed: int) -> Any:
+        """The algorithm, with this problem's own Θ_0 where it has one and the scenario gives none."""
+        return algorithm
+
     def directions(self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray) -> list[Stage]:
         """Stages that fill the members' rows of `out` with this round's directions at `theta`."""
         raise NotImplementedError
