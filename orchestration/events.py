@@ -25,12 +25,18 @@ class EventFile:
     def __init__(self, path: Path) -> None:
         self._file = path.open("a+b", buffering=0)
         self._file.seek(0)
-        self._file.truncate(self._file.read().rfind(b"\n") + 1)  # a killed run may have left half a line
+        self._size = self._file.truncate(self._file.read().rfind(b"\n") + 1)  # a killed run may have left half a line
 
     def write(self, event: Event) -> None:
         line = json.dumps({"event": event["event"], **event}, allow_nan=False).encode() + b"\n"
-        while line:
-            line = line[self._file.write(line) :]
+        written = 0
+        try:
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except BaseException:  # as on a full disk: the next event must not follow half of this one
+            self._file.truncate(self._size)
+            raise
+        self._size += written
 
     def close(self) -> None:
         self._file.close()
