@@ -46,15 +46,16 @@ class DaskTasks(Launcher):
 
     def __init__(self, count: int, host: str | None, ports: range | None, address: str, client: Any = None) -> None:
         super().__init__(count, host, ports)
-        self._address, self._client, self._borrowed = address, client, client is not None
+        self._address, self._borrowed = address, client is not None
+        self._client: Any = client
         self._tasks: dict[str, tuple[str, distributed.Future]] = {}  # by ticket, with the Dask worker's address
         self._queued: list[Invitation] = []
         self._losses: Counter[str] = Counter()
 
     def open(self) -> None:
         if not self._borrowed:
-            self._connect(self._address)
-        elif not isinstance(self._client, distributed.Client) or self._client.status != "running":
+            self._client = self._connect(self._address)
+        elif getattr(self._client, "status", None) != "running" or not hasattr(self._client, "submit"):
             raise InputError("`client` should be a running distributed.Client")
         if self._client.asynchronous:
             raise InputError("`client` is asynchronous; give one that is not, or its scheduler's address as `dask`")
@@ -64,11 +65,11 @@ class DaskTasks(Launcher):
         if not self.count:
             raise InputError(f"the Dask cluster at {scheduler} has no workers yet; wait for them, or give --workers")
 
-    def _connect(self, address: str, **options: Any) -> None:
+    def _connect(self, address: str, **options: Any) -> Any:
         if not address.strip():  # Dask would start a cluster of its own
             raise InputError("--dask needs the address of a scheduler, such as tcp://HOST:8786")
         try:
-            self._client = distributed.Client(address, timeout=ANSWER_SECONDS, set_as_default=False, **options)
+            return distributed.Client(address, timeout=ANSWER_SECONDS, set_as_default=False, **options)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 

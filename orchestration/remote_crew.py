@@ -48,8 +48,8 @@ class RemoteCrew(Crew):
         try:
             launcher.open()
             address = self.sockets.listen(self._mailbox.socket, launcher.host, launcher.ports, own)
-            ports = launcher.worker_ports and f"{launcher.worker_ports[0]}-{launcher.worker_ports[-1]}"
-            self._invitation = Invitation(address, own.public, *theirs, patience, ports or None)
+            ports = f"{span[0]}-{span[-1]}" if (span := launcher.worker_ports) else None
+            self._invitation = Invitation(address, own.public, *theirs, patience, ports)
             launcher.start(self._invitation, launcher.count)
         except BaseException:
             self.close()

@@ -52,7 +52,7 @@ class SshCluster(DaskTasks):
         self._logger.setLevel(logging.CRITICAL)  # the orchestrator says what matters, once
         self._thread.start()
         security = distributed.Security.temporary()
-        self._connect(self._wait(self._build(security)), security=security)
+        self._client = self._connect(self._wait(self._build(security)), security=security)
 
     async def _build(self, security: Any) -> str:
         connections = await _all([self._log_in(host) for host in self._hosts])

@@ -140,7 +140,8 @@ def test_strangers_and_malformed_frames_do_not_disturb_a_run(tmp_path, expected,
     assert gate[0].wait(120)
     keys = KeyPair(invitation.public_key, invitation.secret_key)
     with contextlib.closing(Sockets()) as sockets:
-        assert len(ours := listening() - before) >= 2
+        ours = listening() - before
+        assert len(ours) >= 2
         for host, port in ours:
             address = f"tcp://{host}:{port}"
             with socket.create_connection((host, port)) as plain:
