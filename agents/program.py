@@ -6,9 +6,10 @@ from itertools import groupby
 import numpy as np
 
 from ..network.intrinsics import at, atomic_add, atomic_load, call_stage, yield_core
-from ..network.stages import Pointer, Stage, piece
+from ..network.stages import Pointer, Reach, Stage, piece
 
 Phases = Sequence[Sequence[Stage]]
+_BLOCK, _GROUP = int(Reach.BLOCK), int(Reach.GROUP)
 
 
 class Program:
@@ -28,12 +29,12 @@ class Program:
 
 
 def _table(phases: Phases) -> np.ndarray:
-    """For each run of stages: their number, whether they are undivided, and two addresses for each. Then a zero."""
+    """For each run of stages: their number, their reach, and two addresses for each. Then a zero."""
     words = []
     for phase in phases:
-        for whole, run in groupby(phase, key=lambda stage: stage.whole):
+        for reach, run in groupby(phase, key=lambda stage: stage.reach):
             addresses = [(stage.address, stage.arguments) for stage in run]
-            words += [len(addresses), whole, *(word for pair in addresses for word in pair)]
+            words += [len(addresses), reach, *(word for pair in addresses for word in pair)]
     return np.array([*words, 0], np.int64)
 
 
@@ -55,9 +56,9 @@ def _loop(
     for round in range(start, stop):
         table = exchanging if every == 1 or (round + 1) % every == 0 else alone
         while table[0]:
-            first, end = (0, members * (thread == 0)) if table[1] else mine
+            first, end = (0, members * (thread == 0)) if table[1] == _GROUP else mine
             while first < end:
-                last = end if table[1] else min(first + block, end)
+                last = min(first + block, end) if table[1] == _BLOCK else end
                 for stage in range(1, table[0] + 1):
                     if call_stage(table[2 * stage], table[2 * stage + 1], round, first, last):
                         return 1

@@ -106,6 +106,21 @@ def at(_: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def unpack(_: Any, pointer: Any) -> Any:
+    """The struct at `pointer` as a tuple, in which a member of a literal type is a constant to the compiler."""
+    members = pointer.dtype.types
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = builder.load(values[0])
+        for place, member in enumerate(members):
+            if isinstance(member, types.IntegerLiteral):
+                result = builder.insert_value(result, _INT64(member.literal_value), place)
+        return result
+
+    return types.Tuple([types.unliteral(member) for member in members])(pointer), generate
+
+
+@intrinsic
 def record_at(_: Any, pointer: Any) -> Any:
     """The first item of a structured array, whose fields are then attributes."""
     return pointer.dtype(pointer), lambda context, builder, signature, values: values[0]

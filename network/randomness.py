@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .stages import Pointer, Stage, piece
+from .stages import Pointer, Stage, aligned_zeros, piece
 
 Bits = Any  # 64 random bits, or an array of them
 
@@ -98,6 +98,6 @@ def _fill_normal(_: int, first: int, last: int, keys: Pointer, count: int, out: 
 
 def normals(keys: np.ndarray, *shape: int) -> np.ndarray:
     """An array of standard normals of the given shape for each key."""
-    out = np.empty(keys.shape + shape)
+    out = aligned_zeros(*keys.shape, *shape)
     Stage(_fill_normal, keys=keys.ravel(), count=math.prod(shape), out=out)(0, 0, keys.size)
     return out

@@ -7,9 +7,11 @@ the cost of compiling is the sum of the choices in a scenario and not their prod
 
 import ctypes
 import hashlib
+import math
 import struct
 import threading
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
@@ -20,11 +22,15 @@ import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
+from .intrinsics import unpack
+
 Pointer = Any
 Kernel = Callable[..., Any]
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _C_FUNCTION = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+# Where a count of lanes is 1, it is compiled in: setting up a loop costs more than one small agent's arithmetic.
+_LANES, _ONE = {"replicates", "chains", "draws", "planes"}, "one"
 _compiling = threading.Lock()
 
 
@@ -59,11 +65,11 @@ def _describe(value: Any, scope: dict[str, Any], seen: list[FunctionType]) -> An
 
 
 def _entry(arguments: Pointer, round: int, first: int, last: int) -> int:
-    return KERNEL(round, first, last, *arguments[0])  # noqa: F821  # pyright: ignore[reportUndefinedVariable]
+    return KERNEL(round, first, last, *unpack(arguments))  # noqa: F821  # pyright: ignore[reportUndefinedVariable]
 
 
 def _silent_entry(arguments: Pointer, round: int, first: int, last: int) -> int:
-    KERNEL(round, first, last, *arguments[0])  # noqa: F821  # pyright: ignore[reportUndefinedVariable]
+    KERNEL(round, first, last, *unpack(arguments))  # noqa: F821  # pyright: ignore[reportUndefinedVariable]
     return 0
 
 
@@ -73,7 +79,7 @@ def _compile(kernel: Any, kinds: tuple[Any, ...]) -> Any:
     signature = types.int64(types.CPointer(types.Tuple([_numba_type(kind) for kind in kinds])), *[types.int64] * 3)
     identity = fingerprint(kernel), kinds, numba.__version__, llvmlite.binding.get_host_cpu_name()
     template = _entry if kernel.__annotations__.get("return") is int else _silent_entry
-    entry = FunctionType(template.__code__, {"KERNEL": piece(kernel), "__name__": __name__})
+    entry = FunctionType(template.__code__, globals() | {"KERNEL": piece(kernel)})
     entry.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
     with _compiling:
         try:
@@ -85,6 +91,8 @@ def _compile(kernel: Any, kinds: tuple[Any, ...]) -> Any:
 def _numba_type(kind: Any) -> Any:
     if isinstance(kind, tuple):
         return types.Tuple([_numba_type(item) for item in kind])
+    if kind is _ONE:
+        return types.IntegerLiteral(1)
     return getattr(types, kind) if isinstance(kind, str) else types.CPointer(numba.from_dtype(kind))
 
 
@@ -104,17 +112,27 @@ def _pack(value: Any, words: list[bytes]) -> Any:
     return kind
 
 
+class Reach(IntEnum):
+    """How many agents a stage is called on at once."""
+
+    BLOCK, THREAD, GROUP = range(3)
+
+
 class Stage:
     """A kernel with its arguments, which are given by name. Those that the kernel does not take are left out."""
 
     error: BaseException | None = None
-    whole = False
+    reach = Reach.BLOCK
 
     def __init__(self, kernel: Kernel, /, **arguments: Any) -> None:
         code = kernel.__code__
-        self._values = tuple(arguments[name] for name in code.co_varnames[3 : code.co_argcount])  # kept alive
+        names = code.co_varnames[3 : code.co_argcount]
+        self._values = tuple(arguments[name] for name in names)  # kept alive
         words: list[bytes] = []
-        kinds = _pack(self._values, words)
+        kinds = tuple(_pack(value, words) for value in self._values)
+        kinds = tuple(
+            _ONE if name in _LANES and arguments[name] == 1 else kind for name, kind in zip(names, kinds, strict=True)
+        )
         self._block = ctypes.create_string_buffer(b"".join(words))
         self.arguments = ctypes.addressof(self._block)
         self.address: int = _compile(kernel, kinds).address
@@ -125,14 +143,19 @@ class Stage:
 
     def undivided(self) -> "Stage":
         """Mark this stage to be called once a round, on one thread, and not for each block of agents."""
-        self.whole = True
+        self.reach = Reach.GROUP
+        return self
+
+    def unblocked(self) -> "Stage":
+        """Mark this stage to be done for all of a thread's agents before the next stage starts."""
+        self.reach = Reach.THREAD
         return self
 
 
 class PythonStage(Stage):
     """Plain Python in a kernel's place. An exception stops the round and is kept in `error`."""
 
-    whole = True
+    reach = Reach.GROUP
 
     def __init__(self, function: Callable[[int, int, int], None]) -> None:
         def guarded(_: int, round: int, first: int, last: int) -> int:
@@ -150,7 +173,7 @@ class PythonStage(Stage):
 
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two and no two threads share one."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     block = np.zeros(size + 16)
     skip = -block.__array_interface__["data"][0] % 64 // 8
     return block[skip : skip + size].reshape(shape)

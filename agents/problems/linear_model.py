@@ -50,7 +50,9 @@ class LinearModel(Problem):
         picks = np.zeros((lanes.draws, *lanes.shape[1:3], batch), np.int64)
         distant = share["data"][0].nbytes > _L2_CACHE
         kernel = one_row_each(layout, slopes, distant) if batch == 1 else many_rows_each(layout, slopes, None, True)
-        return [self.stream.stage(lanes, share, picks), Stage(kernel, **arguments | {"picks": picks, "batch": batch})]
+        sample = self.stream.stage(lanes, share, picks)
+        directions = Stage(kernel, **arguments | {"picks": picks, "batch": batch})
+        return [sample.unblocked() if distant and batch == 1 else sample, directions]
 
 
 def _arguments(share: Share, l2: float) -> dict[str, Any]:

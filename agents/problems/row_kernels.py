@@ -67,10 +67,13 @@ def _row_pieces(width: int, sparse: bool) -> tuple[Any, Any, Any]:
 
 @cache
 def one_row_each(layout: Layout, slopes: Any, distant: bool) -> Kernel:
-    """Batches of one, where a run is made of many agents and replicates. `distant` data lies beyond the L2 cache."""
+    """Batches of one, where a run is made of many agents and replicates.
+
+    `distant` data lies beyond the L2 cache, and is fetched ahead, also past the end of the block.
+    """
     (width, outputs, _), run = layout, layout.run
     margin, add, fetch = _row_pieces(width, layout.sparse)
-    room, size = run * outputs, width * outputs
+    room, size, ahead = run * outputs, width * outputs, max(3, 24 // (width // 8 + 1))
 
     def directions(
         _: int, first: int, last: int, replicates: int, chains: int, cells: int, draw_stride: int, slots: int,
@@ -84,9 +87,9 @@ def one_row_each(layout: Layout, slopes: Any, distant: bool) -> Kernel:
                 rows, points = at(picks, chain * draw_stride + start), at(theta, (chain * cells + start) * size)
                 results = at(out, (chain * slots * replicates + start) * size)
                 for item in range(count):
-                    if distant and start + item + 12 < end:
-                        fetch(data, rows[item + 12])
-                        prefetch(targets, rows[item + 12])
+                    if distant and (chain == 0 or draw_stride) and start + item + ahead < cells:
+                        fetch(data, rows[item + ahead])
+                        prefetch(targets, rows[item + ahead])
                     labels[item] = targets[rows[item]]
                     for output in range(outputs):
                         place = item * outputs + output
