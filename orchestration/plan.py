@@ -1,34 +1,19 @@
 """A scenario with its data and its graph built, and checked against each other and against this machine."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from ..agents.tile import Recipe
 from ..analysis.theory import Theory, predict
 from ..network.blame import blaming
 from ..network.links import Share
 from ..network.machine import require_memory
+from .blas import one_blas_thread  # noqa: F401
 from .placement import Layout
 from .scenario import Scenario
 
 _LISTED_EDGES = 20_000  # a complete graph with more is saved without its list of edges
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS rounds differently on each number of threads, and its idle threads spin on the cores that agents need."""
-    with _blas().limit(limits=1, user_api="blas"):
-        yield
 
 
 class Plan:
