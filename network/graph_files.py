@@ -1,5 +1,6 @@
 """Graphs that a user brings: edge lists, GraphML, GML and NetworkX objects. Agents are the nodes in natural order."""
 
+import itertools
 import re
 import warnings
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from .errors import InputError
 from .names import NUMBER, folded, natural_order, numbered
 from .tables import TextTable
-from .text_files import filled_lines, format_suffix, read_text
+from .text_files import SPREADSHEET_ERRORS, filled_lines, format_suffix, read_text
 
 _ENDS = [
     ("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("source", "destination"),
@@ -18,6 +19,7 @@ _ENDS = [
 ]  # fmt: skip
 _UNREAD = {".gexf", ".mtx", ".net", ".dot", ".gv", ".json", ".npy", ".npz", ".adjlist", ".xlsx", ".parquet"}
 MARKUP = {".graphml", ".xml", ".gml"}
+_ALL_NUMBERS = re.compile(r'[\d\s,;|."eE+-]+')
 _WIDEST = 4  # two ends, a weight and a time
 
 
@@ -72,40 +74,22 @@ def _read_edge_list(path: Path, header: bool | None) -> NamedGraph:
     import polars
 
     # Comments, and the attributes that networkx.write_edgelist adds, are blanked so that lines keep their numbers.
-    text = polars.Series([read_text(path).decode()]).str.replace_all(
-        r"(?m)^[ \t]*[#%].*| # .*|[ \t,;]\{.*\}[ \t]*$", ""
+    content = polars.Series([read_text(path).decode()])
+    content = content.str.replace_all(f"(?im)^(?:{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})", "?")
+    text = content.str.replace_all(r"(?m)^[ \t]*[#%].*| # .*|[ \t,;]\{.*\}[ \t]*$", "").item().encode()
+    top, stated = [line for _, line in itertools.islice(filled_lines(text), 20)], None
+    if len(top) > 1 and re.fullmatch(r"\s*[0-9]{1,15}\s*", top[0]):
+        stated, text = int(top[0]), text.replace(top.pop(0).encode(), b"", 1)
+    words = [set(re.findall(r"\w+", folded(line))) for line in top]
+    # A header's words stand on one line. If they stand on several, they are nodes.
+    ends = next(
+        (pair for pair in _ENDS if [len(line & set(pair)) for line in words if line & set(pair)][-1:] == [2]), ()
     )
-    text = text.item().encode()
-    lines = filled_lines(text)
-    (_, top), (_, second) = next(lines, (0, "")), next(lines, (0, ""))
-    stated = None
-    if second and re.fullmatch(r"\s*[0-9]{1,15}\s*", top):
-        stated, text, top = int(top), text.replace(top.encode(), b"", 1), second
-    words = set(re.findall(r"\w+", folded(text[:2000].decode(errors="ignore"))))
-    ends = next((pair for pair in _ENDS if words.issuperset(pair)), ())
-    if ends == ("u", "v") and not words.isdisjoint("abcwxyz"):  # nodes named by letters
-        ends = ()
-    if header is None:
-        titled = not re.search(r"\b\d", top) and bool(re.fullmatch(r"[\d\s,;|.\"eE+-]+", second))
-        header_known, header = False, bool(ends) or titled
-    else:
-        header_known = True
-    table = TextTable(path, header, ends, text)
-    if table.width < 2 or (table.width > _WIDEST and not header):
-        raise InputError(
-            f"{path} has {table.width} column{'s' * (table.width > 1)}, so it is not a list of edges; write the two "
-            "ends of one edge on each line, or give a matrix as `network.weights`"
-        )
-    named = bool(ends) and set(ends) <= set(map(folded, table.names or ()))
-    if table.names and not named and ((table.width > 2 and not header_known) or not table.names[0]):
-        raise InputError(f"{path} does not say which columns are an edge's ends; call them `source` and `target`")
-    columns = [table.find(name) for name in ends] if named else [0, 1]
+    titled = len(top) > 1 and not re.search(r"\b\d", top[0]) and all(map(_ALL_NUMBERS.fullmatch, top[1:]))
+    table = TextTable(path, bool(ends or titled) if header is None else header, ends, text)
+    columns = _end_columns(table, ends, bool(header))
     table.load(range(table.width))
-    for column in columns:
-        for row in table.text(column).is_null().arg_true()[:1]:
-            raise InputError(
-                f"{table.place(row, column)}: an end of the edge is missing; fill it in or remove the line"
-            )
+    table.require_present(columns, "name both ends of the edge, or remove the line")
     if not table.names and table.width > 2:
         _require_edge_data(table)
     count = len(table.lines)
@@ -114,20 +98,34 @@ def _read_edge_list(path: Path, header: bool | None) -> NamedGraph:
         lambda item: table.place(item % count, columns[item // count]),
     )
     pairs = codes.reshape(2, -1).T
-    if not (header or header_known) and [names[end] for end in pairs[0]] == [
-        str(len(np.unique(pairs[1:]))),
-        str(count - 1),
-    ]:
-        raise InputError(
-            f"{path}, line {table.lines[0]}, may be an edge or the numbers of nodes and edges; "
-            "say `header = true` to pass over it, or `header = false`"
-        )
+    if header is None and table.names and set(table.names) & set(names):
+        _refuse_unclear(path, f"the line {' '.join(table.names)!r:.80} may be a header or an edge")
+    first = [names[end] for end in pairs[0]]
+    if header is None and not table.names and first[1] == str(count - 1) and first[0] == str(len(np.unique(pairs[1:]))):
+        _refuse_unclear(path, f"line {table.lines[0]} may be the numbers of nodes and edges, or an edge")
     if stated not in (None, len(names), count):
         raise InputError(
             f"{path} starts with the count {stated}, but its edges join {len(names)} nodes; "
             "add the missing edges, or remove that line"
         )
     return NamedGraph(names, pairs, False)
+
+
+def _refuse_unclear(path: Path, doubt: str) -> None:
+    raise InputError(f"{path}: {doubt}; say `header = true` to pass over it, or `header = false`")
+
+
+def _end_columns(table: TextTable, ends: tuple[str, ...], header_stated: bool) -> list[int]:
+    if table.width < 2 or (table.width > _WIDEST and not table.names):
+        raise InputError(
+            f"{table.path} has {table.width} column{'s' * (table.width > 1)}, so it is not a list of edges; write the "
+            "two ends of one edge on each line, or give a matrix as `network.weights`"
+        )
+    if ends and set(ends) <= set(map(folded, table.names or ())):
+        return [table.find(name) for name in ends]
+    if table.names and (not table.names[0] or (table.width > 2 and not header_stated)):
+        raise InputError(f"{table.path} does not say which columns are an edge's ends; call them `source` and `target`")
+    return [0, 1]
 
 
 def _require_edge_data(table: TextTable) -> None:

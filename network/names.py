@@ -42,10 +42,10 @@ def numbered(values: Any, place: Callable[[int], str]) -> tuple[list[str], np.nd
     else:
         import polars
 
-        whole = values.cast(polars.Int64, strict=False)
-        if not whole.null_count() and (whole.cast(polars.String) == values).all():
-            return numbered(whole.to_numpy(), place)
         distinct = values.unique(maintain_order=True)
+        whole = distinct.cast(polars.Int64, strict=False)
+        if len(distinct) > 1000 and not whole.null_count() and (whole.cast(polars.String) == distinct).all():
+            return numbered(values.cast(polars.Int64).to_numpy(), place)  # spares a large graph the loops below
         codes = values.cast(polars.Enum(distinct)).to_physical().to_numpy()
     spelled = [unicodedata.normalize("NFC", str(name).strip()) for name in distinct]
     if all(NUMBER.fullmatch(name) and Decimal(name) == int(Decimal(name)) for name in spelled):

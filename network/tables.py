@@ -1,8 +1,9 @@
 """Tables in text and Parquet files. Whatever is wrong with a cell is reported with its line and its column."""
 
+import operator
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,24 @@ from .errors import InputError
 from .machine import require_memory
 from .names import NUMBER, folded, listing
 from .settings import nearest
-from .text_files import MISSING, Layout, filled_lines, find_layout, read_text
+from .text_files import MISSING, Layout, filled_lines, find_layout, read_text, readable_in_place
 
 Column = str | int
+_PADDING = ' \t\n"\u00a0\ufeff'
 
 
 class Table:
     """Columns are addressed by their position, from 0."""
 
-    path: Path
     names: list[str] | None
     width: int
     frame: Any  # a Polars frame, once `load` has been called
     lines: np.ndarray  # where each of its rows stands in the file
     unit = "line"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._spellings: dict[int, Any] = {}
 
     def load(self, text: Collection[int] = ()) -> None:
         """Read the rows. The columns `text` keep their spelling even if they hold numbers."""
@@ -52,17 +57,19 @@ class Table:
     def place(self, row: int, column: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}, {self.title(column)}"
 
-    def missing(self, column: int) -> np.ndarray:
+    def _missing(self, column: int) -> Any:
         cells = self.frame.to_series(column)
         if cells.dtype.is_numeric():
-            return (cells.is_nan() if cells.dtype.is_float() else cells.is_null()).fill_null(True).to_numpy()
-        cells = self.text(column)
-        short = cells.filter(cells.str.len_bytes() < 5).unique()
-        marks = short.filter(short.str.to_lowercase().is_in(MISSING)).to_list()
-        return cells.is_in(marks).fill_null(True).to_numpy()
+            return (cells.is_nan() if cells.dtype.is_float() else cells.is_null()).fill_null(True)
+        cells, words = self.text(column), self.spellings(column)
+        marks = words.filter(words.str.to_lowercase().is_in(MISSING)).to_list()
+        return cells.is_in(marks).fill_null(True) if marks else cells.is_null()
+
+    def drop_missing(self, columns: Sequence[int]) -> None:
+        self.keep(~reduce(operator.or_, map(self._missing, columns)).to_numpy())
 
     def require_present(self, columns: Sequence[int], mend: str) -> None:
-        gaps = {column: gap for column in columns if (gap := self.missing(column)).any()}
+        gaps = {column: gap.to_numpy() for column in columns if (gap := self._missing(column)).any()}
         if gaps:
             column = min(gaps, key=lambda column: gaps[column].argmax())
             row, count = int(gaps[column].argmax()), int(np.any(list(gaps.values()), axis=0).sum())
@@ -73,7 +80,13 @@ class Table:
             )
 
     def keep(self, rows: np.ndarray) -> None:
-        self.frame, self.lines = self.frame.filter(rows), self.lines[rows]
+        self.frame, self.lines, self._spellings = self.frame.filter(rows), self.lines[rows], {}
+
+    def spellings(self, column: int) -> Any:
+        """The distinct cells of a column."""
+        if column not in self._spellings:
+            self._spellings[column] = self.text(column).unique()
+        return self._spellings[column]
 
     def text(self, column: int) -> Any:
         return self.frame.to_series(column).cast(str)
@@ -121,7 +134,7 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         import polars
 
-        self.path = path
+        super().__init__(path)
         require_memory(4 * path.stat().st_size, f"reading {path}", "use a part of the file")
         try:
             with path.open("rb") as file:
@@ -149,60 +162,72 @@ class TextTable(Table):
     def __init__(
         self, path: Path, header: bool | None = None, expected: Collection[str] = (), text: bytes | None = None
     ) -> None:
-        self.path, self._text = path, text or read_text(path)
-        self.layout: Layout = find_layout(path, self._text, header, expected)
+        """`text` stands in for the file's content."""
+        super().__init__(path)
+        self._given = text
+        self.layout: Layout = find_layout(path, text or read_text(path, head=True), header, expected)
         self.names, self.width = self.layout.names, self.layout.width
 
     @cached_property
     def _body(self) -> bytes:
         """The rows alone, with one character between their cells."""
-        start, text = 0, self._text
-        for _ in range(self.layout.skipped):
-            start = text.index(b"\n", start) + 1
+        body = (self._given or read_text(self.path)).split(b"\n", self.layout.skipped)[-1]
         if self.layout.separator == " ":
             import polars
 
-            spaced = polars.Series([text[start:].decode()]).str.replace_all(r"[ \t]+", " ")
+            spaced = polars.Series([body.decode()]).str.replace_all(r"[ \t]+", " ")
             return spaced.str.replace_all(r"(?m)^ | $", "").item().encode()
-        return text[start:]
+        return body
 
-    def _read(self, kinds: list[Any]) -> Any:
+    def _read(self, kinds: list[Any], in_place: bool = False) -> Any:
+        """An empty frame if Polars refuses the rows."""
         import polars
 
-        schema = {str(place): kind for place, kind in enumerate(kinds)}
-        # A full first line keeps Polars from judging the width by the first row.
-        text, skipped = self._text, self.layout.skipped
-        if self.layout.separator == " " or len(self.layout.first) != len(kinds):
-            text, skipped = self.layout.separator.join("0" * len(kinds)).encode() + b"\n" + self._body, -1
-        frame = polars.read_csv(
-            text, has_header=False, separator=self.layout.separator, schema=schema, skip_lines=max(skipped, 0)
-        )
-        return frame[1:] if skipped < 0 else frame
+        separator, schema = self.layout.separator, {str(place): kind for place, kind in enumerate(kinds)}
+        read = partial(polars.read_csv, has_header=False, separator=separator, schema=schema, glob=False)
+        try:
+            if in_place:
+                return read(self.path, skip_lines=self.layout.skipped)
+            # A full first line keeps Polars from judging the width by the first row.
+            return read(separator.join("0" * len(kinds)).encode() + b"\n" + self._body)[1:]
+        except polars.exceptions.PolarsError:
+            return polars.DataFrame()
 
     def load(self, text: Collection[int] = ()) -> None:
-        import polars
-
-        first, width = self.layout.first + [""] * self.width, self.width
-        floats = [column not in text and bool(NUMBER.fullmatch(first[column])) for column in range(width)]
-        try:  # a tidy file, whose cells are all filled and of the kinds of the first row, takes one pass
-            self.frame = self._read([polars.Float64 if number else polars.String for number in floats])
-            tidy = not self.frame.null_count().to_numpy().any() and not self.layout.spare
-        except polars.exceptions.PolarsError:
-            tidy = False
-        if tidy and not (b'"' in self._text and self._text.count(b"\n") != self.layout.skipped + self.frame.height):
-            self.lines = self.layout.skipped + 1 + np.arange(self.frame.height)
-            self._trim()
-        else:
+        if not self._load_tidy(text):
             self._load_untidy()
-        del self._text
         self.__dict__.pop("_body", None)
         self._require_no_totals()
+
+    def _load_tidy(self, text: Collection[int]) -> bool:
+        """One pass is enough if each row is a line, whose cells are all filled and of the kinds of the first row."""
+        import polars
+
+        if len(self.layout.first) != self.width:
+            return False
+        floats = [column not in text and NUMBER.fullmatch(cell) for column, cell in enumerate(self.layout.first)]
+        in_place = self._given is None and self.layout.separator != " " and readable_in_place(self.path)
+        self.frame = self._read([polars.Float64 if number else polars.String for number in floats], in_place)
+        if self.frame.is_empty():
+            return False
+        self.lines = np.arange(self.layout.skipped + 1, self.layout.skipped + 1 + self.frame.height)
+        if self.frame.to_series().null_count():
+            self.keep(self.frame.select(polars.any_horizontal(polars.all().is_not_null())).to_series().to_numpy())
+        if self.frame.null_count().to_numpy().any():
+            return False
+        # Labels and names repeat, so it is their few spellings that are looked at.
+        spellings = [self.spellings(column) for column, number in enumerate(floats) if not number]
+        if any(cells.str.contains(r"[\n\r\x00]").any() for cells in spellings):
+            return False
+        if any((cells.str.strip_chars(_PADDING) != cells).any() for cells in spellings):
+            self._trim()
+        return not self.frame.null_count().to_numpy().any()
 
     def _trim(self) -> None:
         import polars
 
-        cells = polars.col(polars.String).str.strip_chars(' \t\n"\u00a0')
-        self.frame = self.frame.with_columns(polars.when(cells != "").then(cells).name.keep())
+        cells = polars.col(polars.String).str.strip_chars(_PADDING)
+        self.frame, self._spellings = self.frame.with_columns(polars.when(cells != "").then(cells).name.keep()), {}
 
     def _load_untidy(self) -> None:
         import polars
@@ -210,10 +235,7 @@ class TextTable(Table):
         most = self.width + self.layout.spare
         self.lines, widths = self._measure()
         self._require_widths(widths > most, widths)
-        try:
-            self.frame = self._read([polars.String] * most)
-        except polars.exceptions.PolarsError:
-            self.frame = polars.DataFrame()
+        self.frame = self._read([polars.String] * most)
         if self.frame.height != len(widths):
             raise InputError(f'{self.path} has a stray quote; put quotes around whole cells, and write "" inside one')
         self._trim()
@@ -253,9 +275,8 @@ class TextTable(Table):
 
 def read_whole_columns(path: Path, names: Sequence[str]) -> np.ndarray:
     """The named columns of whole numbers from 0 up, as an array with one column for each."""
-    text = read_text(path)
-    _, top = next(filled_lines(text), (0, ""))
-    table = TextTable(path, not re.fullmatch(r"[\d\s,;|]+", top), names, text)
+    _, top = next(filled_lines(read_text(path, head=True)), (0, ""))
+    table = TextTable(path, not re.fullmatch(r"[\d\s,;|]+", top), names)
     if table.names is None:
         raise InputError(f"{path} has no header; add a first line that names its columns: {listing(names)}")
     columns = [table.find(name) for name in names]

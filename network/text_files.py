@@ -18,10 +18,15 @@ from .errors import InputError
 from .machine import require_memory
 from .names import folded
 
-MISSING = ["", "?", "na", "n/a", "#n/a", "nan", "null"]
+SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
+MISSING = ["", "?", "na", "n/a", "nan", "null", *SPREADSHEET_ERRORS]
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+HEAD = 2**18  # bytes
 _SAMPLE = 60  # the lines from which the layout is judged
 _NUMERIC = re.compile(r"[-+−(]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[-)%]?")  # generous: such a cell is not a column's name
+
+
+Lines = dict[int, list[str]]  # the cells of each line, by its number
 
 
 def format_suffix(path: Path) -> str:
@@ -29,13 +34,13 @@ def format_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
-def read_text(path: Path) -> bytes:
-    """The file as UTF-8 whose lines all end in a line feed."""
+def read_text(path: Path, head: bool = False) -> bytes:
+    """The file, or only its `head`, as UTF-8 whose lines all end in a line feed."""
     opener = _OPENERS.get(path.suffix.lower())
     try:
         require_memory(path.stat().st_size * (20 if opener else 4), f"reading {path}", "use a part of the file")
         with (opener or open)(path, "rb") as file:
-            text = file.read().removeprefix(codecs.BOM_UTF8)
+            text = (file.read(HEAD) + file.readline() if head else file.read()).removeprefix(codecs.BOM_UTF8)
         if not text.isascii():
             text.decode()
     except UnicodeDecodeError as error:
@@ -51,6 +56,14 @@ def read_text(path: Path) -> bytes:
     if not text or text.isspace():
         raise InputError(f"{path} is empty; write it again")
     return text if text.endswith(b"\n") else text + b"\n"
+
+
+def readable_in_place(path: Path) -> bool:
+    """Whether the file is large, and its head has the same lines for Polars as for `read_text`."""
+    if path.suffix.lower() in _OPENERS or path.stat().st_size <= HEAD:
+        return False
+    with path.open("rb") as file:
+        return not re.search(rb"\r[^\n]", file.read(HEAD))
 
 
 def filled_lines(text: bytes) -> Iterator[tuple[int, str]]:
@@ -91,66 +104,80 @@ def _used(cells: list[str]) -> int:
     return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
 
 
-def numeric(cell: str) -> bool:
+def _numeric(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(cell))
 
 
 def _wordy(cell: str) -> bool:
-    return not numeric(cell) and cell.lower() not in MISSING
+    return not _numeric(cell) and cell.lower() not in MISSING
+
+
+def _could_be_row(cells: list[str], width: int) -> bool:
+    numbers = sum(map(_numeric, cells))
+    return numbers > 1 or (numbers == 1 and (_numeric(cells[0]) or _used(cells) >= width > 2))
 
 
 def find_layout(path: Path, text: bytes, header: bool | None, expected: Collection[str]) -> Layout:
-    """The header is the first line with one of the `expected` names, or else a first line that holds no number.
-
-    Comments are passed over above the table, and titles above a header. A line that could be a row never is.
-    """
+    """Comments are passed over above the table, and titles above a header. A line that could be a row never is."""
     lines = dict(itertools.islice(filled_lines(text), _SAMPLE))
     separator = _separator(list(lines.values()))
     try:
-        rows = {number: _cells(line.removeprefix("#"), separator) for number, line in lines.items()}
+        rows = {number: _cells(line, separator) for number, line in lines.items()}
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}); save it as CSV") from None
-    body = [number for number, line in lines.items() if not line.startswith("#") or line.startswith("#" + separator)]
-    body = [number for number in body if not lines[number].startswith("# ")]
-    rows |= {number: _cells(lines[number], separator) for number in body}
-    if not body:
-        raise InputError(f"{path} has no rows; write it again")
-    usual = Counter(len(rows[number]) for number in reversed(body)).most_common(1)[0][0]
-    width = max(_used(rows[number]) for number in body if len(rows[number]) == usual)
-
-    def could_be_row(number: int) -> bool:
-        numbers = sum(map(numeric, rows[number]))
-        return numbers > 1 or (numbers == 1 and (numeric(rows[number][0]) or _used(rows[number]) >= width > 2))
-
-    wanted, top = set(map(folded, expected)), None
-    if header is not False:
-        last = next((number for number in body if could_be_row(number)), body[-1])
-        named = [number for number in rows if number <= last and wanted & set(map(folded, rows[number]))]
-        named = [number for number in named if number in body or _used(rows[number]) == width]
-        top = max(named, key=lambda number: (_used(rows[number]) >= width, number in body), default=None)
-        if top is None:
-            full = next(number for number in body if number == last or _used(rows[number]) >= width)
-            if header or (any(map(_wordy, rows[full])) and not any(map(numeric, rows[full]))):
-                top = full
-            elif full == body[0]:
-                _require_plain_row(path, full, rows[full], [rows[number] for number in body[1:]])
-            elif not any(map(numeric, rows[body[0]])):
-                top = body[0]
-    below = [number for number in body if number > (top or 0)]
+    plain = [cells for number, cells in rows.items() if not lines[number].startswith("#")] or list(rows.values())
+    usual = Counter(map(len, reversed(plain))).most_common(1)[0][0]
+    width = max(_used(cells) for cells in plain if len(cells) == usual)
+    comments = {}
+    for number, line in lines.items():
+        # A cell may start with the sign too, as #N/A does, or be the sign alone, as a column's name.
+        cell = len(rows[number]) == usual and (line.startswith(f"#{separator}") or _could_be_row(rows[number], width))
+        if line.startswith("# ") or (line.startswith("#") and not cell):
+            comments[number] = _cells(line[1:], separator)
+            del rows[number]
+    top = None
+    if header is not False and rows:
+        titles = {number: cells for number, cells in comments.items() if _used(cells) == width}  # as savetxt writes
+        top = _named_header(rows, titles, width, expected) or _unnamed_header(path, rows, width, header)
+    below = [number for number in rows if number > (top or 0)]
     if not below:
-        raise InputError(f"{path} has a header and no rows; write it again")
-    width = width if top is None else _used(rows[top])
+        raise InputError(f"{path} has {'a header and ' * bool(top)}no rows; write it again")
+    names = None if top is None else (rows | comments)[top]
+    width = width if names is None else _used(names)
     spare = max(len(rows[number]) - max(width, _used(rows[number])) for number in below)
-    names = None if top is None else rows[top][:width]
-    return Layout(separator, names, below[0] - 1, width, max(spare, 0), rows[below[0]])
+    return Layout(separator, names and names[:width], below[0] - 1, width, max(spare, 0), rows[below[0]])
+
+
+def _named_header(rows: Lines, comments: Lines, width: int, expected: Collection[str]) -> int | None:
+    """The line that best holds the expected names, down to the first that could be a row."""
+    last = next((number for number, cells in rows.items() if _could_be_row(cells, width)), max(rows))
+    wanted, lines = set(map(folded, expected)), rows | comments
+    found = {number: len(wanted & set(map(folded, cells))) for number, cells in lines.items() if number <= last}
+    named = [number for number in found if found[number]]
+    return max(named, key=lambda number: (found[number], _used(lines[number]) >= width, number in rows), default=None)
+
+
+def _unnamed_header(path: Path, rows: Lines, width: int, header: bool | None) -> int | None:
+    """The first full line, if it holds no number or the user has said that there is a header."""
+    numbers = list(rows)
+    full = (at for at, cells in enumerate(rows.values()) if _used(cells) >= width or _could_be_row(cells, width))
+    place = next(full, 0)
+    cells = rows[numbers[place]]
+    if any(map(_wordy, cells)) and not any(map(_numeric, cells)):
+        return numbers[place]
+    if place:  # a short line above the rows: their widths will be held against it
+        return None if any(map(_numeric, rows[numbers[place - 1]])) else numbers[place - 1]
+    if not header:
+        _require_plain_row(path, numbers[0], cells, list(rows.values())[1:])
+    return numbers[0] if header else None
 
 
 def _require_plain_row(path: Path, number: int, first: list[str], rest: list[list[str]]) -> None:
     """A header may hold numbers, as when pandas names columns 0, 1, 2."""
-    numbers = [cell for cell in first if numeric(cell)]
+    numbers = [cell for cell in first if _numeric(cell)]
     counting = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
     columns = zip(first, *(row for row in rest if len(row) == len(first)), strict=True)
-    titled = [top for top, *cells in columns if cells and _wordy(top) and all(map(numeric, cells))]
+    titled = [top for top, *cells in columns if cells and _wordy(top) and all(map(_numeric, cells))]
     if counting or titled:
         cause = f"has {titled[0]!r:.40} above numbers" if titled else "counts up from 0"
         raise InputError(

@@ -80,11 +80,11 @@ class File(Prepared):
             return from_arrays(str(path), **arrays), False
         if suffix in (".parquet", ".pq"):
             return self._read_table(ParquetTable(path), task), False
-        if is_libsvm(text := read_text(path)):
-            return read_libsvm(path, text), True
+        if is_libsvm(read_text(path, head=True)):
+            return read_libsvm(path, read_text(path)), True
         mentioned = self.target, self.agent, *self.drop, *(self.columns or ())
         expected = [name for name in mentioned if isinstance(name, str)]
-        return self._read_table(TextTable(path, self.header, expected, text), task), False
+        return self._read_table(TextTable(path, self.header, expected), task), False
 
     def _selected(self, rows: Rows) -> Rows:
         """The settings about columns, for a file whose targets and agents stand apart from its features."""
@@ -125,7 +125,7 @@ class File(Prepared):
         table.load(range(table.width) if self.decimal == "," else as_text)
         used = [*features, *(column for column in (target, agent) if column is not None)]
         if self.missing == "drop":
-            table.keep(~np.any([table.missing(column) for column in used], axis=0))
+            table.drop_missing(used)
             if not len(table.lines):
                 raise InputError(f"{table.path} has a missing value in every row; `drop` the columns that are empty")
         else:

@@ -59,15 +59,17 @@ class Prepared(Data):
                     "agents",
                 )
             deal = (self.partition or Iid()).owners
-            owners = deal(len(training), agents, None if codes is None else codes[training], generator(seed, "deal"))
+            codes = codes[training] if self.held_out and codes is not None else codes
+            owners = deal(len(training), agents, codes, generator(seed, "deal"))
         else:
             owners = owners[training]
         # NumPy sorts small integers by radix, in linear time.
-        order = training[np.argsort(owners.astype(np.min_scalar_type(owners.max())), kind="stable")]
+        order = np.argsort(owners.astype(np.min_scalar_type(owners.max())), kind="stable")
+        order = training[order] if self.held_out else order
         features = self._stored(rows)
-        parts = [features[order], features[held]] if self.held_out else [features[order]]
+        parts = [_taken(features, part) for part in ([order, np.flatnonzero(held)] if self.held_out else [order])]
         if self.standardise:
-            self._standardise(rows, parts, features[training] if self.held_out else features)
+            self._standardise(rows, parts, _taken(features, training) if self.held_out else features)
         parts = [_with_ones(part) for part in parts] if self.intercept else parts
         held_out = (parts[1], targets[held]) if self.held_out else None
         bounds = offsets(np.bincount(owners))
@@ -142,6 +144,10 @@ class Prepared(Data):
         for part in parts:
             part -= means
             part /= scales
+
+
+def _taken(features: Any, rows: np.ndarray) -> Any:
+    return features[rows] if sparse.issparse(features) else features.take(rows, axis=0)  # thrice as fast as indexing
 
 
 def _with_ones(features: Any) -> Any:
