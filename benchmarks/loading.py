@@ -1,4 +1,4 @@
-"""The time to load a CSV of a million rows, over that of the library call under it. Run: python benchmarks/loading.py"""
+"""The time to load a CSV of a million rows, over that of the library call under it."""
 
 import tempfile
 import timeit

@@ -13,10 +13,9 @@ from .errors import InputError
 from .machine import require_memory
 from .names import NUMBER, folded, listing
 from .settings import nearest
-from .text_files import MISSING, Layout, filled_lines, find_layout, read_text, readable_in_place
+from .text_files import MISSING, PADDING, Layout, filled_lines, find_layout, read_text, readable_in_place
 
 Column = str | int
-_PADDING = ' \t\n"\u00a0\ufeff'
 
 
 class Table:
@@ -219,14 +218,14 @@ class TextTable(Table):
         spellings = [self.spellings(column) for column, number in enumerate(floats) if not number]
         if any(cells.str.contains(r"[\n\r\x00]").any() for cells in spellings):
             return False
-        if any((cells.str.strip_chars(_PADDING) != cells).any() for cells in spellings):
+        if any((cells.str.strip_chars(PADDING) != cells).any() for cells in spellings):
             self._trim()
         return not self.frame.null_count().to_numpy().any()
 
     def _trim(self) -> None:
         import polars
 
-        cells = polars.col(polars.String).str.strip_chars(_PADDING)
+        cells = polars.col(polars.String).str.strip_chars(PADDING)
         self.frame, self._spellings = self.frame.with_columns(polars.when(cells != "").then(cells).name.keep()), {}
 
     def _load_untidy(self) -> None:

@@ -21,6 +21,7 @@ from .names import folded
 SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 MISSING = ["", "?", "na", "n/a", "nan", "null", *SPREADSHEET_ERRORS]
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+PADDING = ' \t\n"\u00a0\ufeff'
 HEAD = 2**18  # bytes
 _SAMPLE = 60  # the lines from which the layout is judged
 _NUMERIC = re.compile(r"[-+−(]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[-)%]?")  # generous: such a cell is not a column's name
@@ -69,8 +70,8 @@ def readable_in_place(path: Path) -> bool:
 def filled_lines(text: bytes) -> Iterator[tuple[int, str]]:
     """The lines that hold more than separators, each with its number."""
     for number, line in enumerate(io.BytesIO(text), 1):
-        if line.strip(b' \t\n,;|"'):
-            yield number, line.decode().rstrip("\n")
+        if (content := line.decode().rstrip("\n")).strip(PADDING + ",;|"):
+            yield number, content
 
 
 class Layout(NamedTuple):
@@ -120,6 +121,8 @@ def _could_be_row(cells: list[str], width: int) -> bool:
 def find_layout(path: Path, text: bytes, header: bool | None, expected: Collection[str]) -> Layout:
     """Comments are passed over above the table, and titles above a header. A line that could be a row never is."""
     lines = dict(itertools.islice(filled_lines(text), _SAMPLE))
+    if not lines:
+        raise InputError(f"{path} has no rows; write it again")
     separator = _separator(list(lines.values()))
     try:
         rows = {number: _cells(line, separator) for number, line in lines.items()}

@@ -38,11 +38,14 @@ class Dataset:
                 f"{listing(idle)}; call the agents the same in both",
                 KEY,
             )
-        elif ours != theirs and set(ours) == set(theirs):
-            what = "the graph's `names`" if self.names else "`paths`"
+        elif ours != theirs and self.names:
             raise InputError(
-                f"the data and the graph list their agents in different orders; "
-                f"put {what} in the order {listing(self.names or theirs, 20)}",
+                f"the data's agents are in natural order; put the graph's `names` in the order {listing(ours, 20)}", KEY
+            )
+        elif misplaced := {file for file, node in zip(ours, theirs, strict=True) if file != node} & set(theirs):
+            raise InputError(
+                f"the file named {min(misplaced)} would go to another node than {min(misplaced)}; "
+                f"put `paths` in the order {listing(theirs, 20)}, and name each file for its node or for none",
                 KEY,
             )
 
