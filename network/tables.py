@@ -60,7 +60,11 @@ class Table:
         cells = self.frame.to_series(column)
         if cells.dtype.is_numeric():
             return (cells.is_nan() if cells.dtype.is_float() else cells.is_null()).fill_null(True)
-        cells, words = self.text(column), self.spellings(column)
+        cells = self.text(column)
+        words = self._spellings.get(column)
+        words = (
+            cells.filter(cells.cast(float, strict=False).fill_nan(None).is_null()).unique() if words is None else words
+        )
         marks = words.filter(words.str.to_lowercase().is_in(MISSING)).to_list()
         return cells.is_in(marks).fill_null(True) if marks else cells.is_null()
 
@@ -81,7 +85,7 @@ class Table:
     def keep(self, rows: np.ndarray) -> None:
         self.frame, self.lines, self._spellings = self.frame.filter(rows), self.lines[rows], {}
 
-    def spellings(self, column: int) -> Any:
+    def _spelled(self, column: int) -> Any:
         """The distinct cells of a column."""
         if column not in self._spellings:
             self._spellings[column] = self.text(column).unique()
@@ -199,7 +203,7 @@ class TextTable(Table):
         self._require_no_totals()
 
     def _load_tidy(self, text: Collection[int]) -> bool:
-        """One pass is enough if each row is a line, whose cells are all filled and of the kinds of the first row."""
+        """One pass is enough if each row is a line, with the width and the kinds of cell of the first row."""
         import polars
 
         if len(self.layout.first) != self.width:
@@ -212,15 +216,15 @@ class TextTable(Table):
         self.lines = np.arange(self.layout.skipped + 1, self.layout.skipped + 1 + self.frame.height)
         if self.frame.to_series().null_count():
             self.keep(self.frame.select(polars.any_horizontal(polars.all().is_not_null())).to_series().to_numpy())
-        if self.frame.null_count().to_numpy().any():
+        if self.frame.to_series(-1).null_count():  # an empty cell, or a short row
             return False
         # Labels and names repeat, so it is their few spellings that are looked at.
-        spellings = [self.spellings(column) for column, number in enumerate(floats) if not number]
+        spellings = [self._spelled(column) for column, number in enumerate(floats) if not number]
         if any(cells.str.contains(r"[\n\r\x00]").any() for cells in spellings):
             return False
         if any((cells.str.strip_chars(PADDING) != cells).any() for cells in spellings):
             self._trim()
-        return not self.frame.null_count().to_numpy().any()
+        return not self.frame.to_series(-1).null_count()
 
     def _trim(self) -> None:
         import polars
