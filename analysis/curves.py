@@ -121,6 +121,8 @@ def cost_rows(run: "Run", accuracies: Sequence[float], metric: str) -> list[dict
     rows = []
     for index, mean in enumerate(curve.values.mean(axis=1)):
         worst_to_come = np.maximum.accumulate(mean[::-1])[::-1]
+        if (np.diff(last := mean[-max(len(mean) // 10, 1) :]) > 0).any():  # a noisy curve may end in a lucky dip
+            worst_to_come = np.maximum(worst_to_come, last.mean())
         for accuracy in accuracies:
             reached = np.flatnonzero(worst_to_come <= accuracy)[: run.status != "diverged"]
             row = {"series": run.series[index], "metric": metric, "accuracy": float(accuracy)}

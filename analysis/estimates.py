@@ -25,6 +25,7 @@ class Estimate(NamedTuple):
     spread: float | None = None  # the standard error of `plain`
     freedom: int = 0
     floor: float = 0.0
+    doubt: float = 0.0  # how far off the correction for `floor` may itself be
 
     def _shifted(self, errors: float) -> float:
         plain = max(self.plain + errors * (self.spread or 0.0), 0.0)
@@ -38,15 +39,16 @@ class Estimate(NamedTuple):
     def standard_error(self) -> float | None:
         if self.spread is None:
             return None
-        return max(self.spread, self._shifted(1) - self.value, self.value - self._shifted(-1))
+        return math.hypot(max(self.spread, self._shifted(1) - self.value, self.value - self._shifted(-1)), self.doubt)
 
     @property
     def interval(self) -> tuple[float, float] | tuple[None, None]:
         if self.spread is None:
             return None, None
-        errors = quantile(self.freedom)
+        errors, value = quantile(self.freedom), self.value
         # A mean can be shorter than its own noise by chance, which is no proof of an exact zero.
-        return self._shifted(-errors), max(self._shifted(errors), self.value + errors * self.spread)
+        below, above = value - self._shifted(-errors), max(self._shifted(errors) - value, errors * self.spread)
+        return max(value - math.hypot(below, 2 * self.doubt), 0.0), value + math.hypot(above, 2 * self.doubt)
 
     def root(self) -> "Estimate":
         root = math.sqrt(self.value)
@@ -76,10 +78,17 @@ def distance(offset: np.ndarray, deviations: np.ndarray | None) -> Estimate:
     if deviations is None:
         return Estimate(plain)
     count = len(deviations)
-    directions = offset / np.where(norms > 0, norms, 1.0)[:, None]
-    estimate = around(plain, np.einsum("nkd,kd->n", deviations, directions) / len(norms))
-    noise = float(mean_square(deviations).sum()) / (count * (count - 1))
-    return estimate._replace(floor=noise * plain * plain / square if square else 0.0)
+    along = np.einsum("nkd,kd->nk", deviations, offset) / np.where(norms > 0, norms, 1.0)
+    squares = np.einsum("nkd,nkd->nk", deviations, deviations) / (count - 1)
+    estimate, noise = around(plain, along.mean(axis=1)), around(squares.mean(), squares.mean(axis=1))
+    if not (square and noise.plain):
+        return estimate
+    estimate = estimate._replace(floor=noise.plain * plain * plain / square)
+    # Averaging over agents shrinks the standard error, but not what the correction gets wrong. Agents need not shrink
+    # alike, noise along an offset does not lengthen it, and the noise is itself estimated.
+    singly = float(np.sqrt(np.maximum(norms**2 - squares.mean(axis=0), 0)).mean())
+    unsure = math.hypot(float((along**2).mean()) / (count - 1), noise.spread or 0.0) / noise.plain
+    return estimate._replace(doubt=abs(estimate.value - singly) + min(unsure, 1.0) * (plain - estimate.value))
 
 
 def grouped(samples: np.ndarray, count: int) -> np.ndarray:

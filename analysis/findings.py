@@ -72,12 +72,11 @@ def warnings(run: Run) -> list[str]:
         notes.append(f"The run failed: {manifest['error']}")
     broken = [*(manifest.get("broken_assumptions") or []), *(run.theory.get("broken_assumptions") or [])]
     notes += [f"Broken assumption: {sentence.rstrip('.')}." for sentence in dict.fromkeys(broken)]
-    moving = {series: tail for series, tail in run.tails.items() if tail.settled is False}
+    moving = [series for series, tail in run.tails.items() if tail.settled is False]
     if moving and run.step:
-        reason = next(iter(moving.values())).settling
         notes.append(
-            f"Not settled ({', '.join(moving)}): {reason}, so bias and noise include the transient. "
-            "Go on with `gossiplab resume --rounds N`."
+            "Not settled: the tail still drifts, so its bias and noise include the transient. "
+            "Go on with `gossiplab resume DIR --rounds N`."
         )
         if set(moving) - {"step"}:
             slowest = "γ/4 chain needs four times" if "step/4" in run.series else "γ/2 chain needs twice"

@@ -52,7 +52,7 @@ def write_report(
     if not out and not compared:
         for entry in catalogue(result)[:1]:
             with files.replacing(result.folder / files.PLOT) as file:
-                file.write(canvas.render(drawn(result, entry, None), "png", 200))
+                file.write(canvas.render(drawn(result, entry._replace(options={}), None), "png", 200))
     return path
 
 
@@ -60,7 +60,9 @@ def _pictures(result: Measured, entries: list[Any], titled: bool = False) -> lis
     format, medium = ("svg", "svg+xml") if len(result.runs) <= _VECTOR_RUNS else ("png", "png")
     pictures = []
     for entry in entries:
-        image = canvas.render(drawn(result, entry, None if titled and not pictures else ""), format, 180)
+        image = canvas.render(
+            drawn(result, entry, None if titled and not pictures else ""), format, 180 if format == "svg" else 130
+        )
         source = f"data:image/{medium};base64,{base64.b64encode(image).decode()}"
         pictures.append(Picture(source, entry.name.replace("_", " "), entry.caption))
     return pictures

@@ -127,6 +127,16 @@ class Run(Measured):
     def predicted(self, series: str) -> dict[str, Any]:
         return (self.theory.get("series") or {}).get(series) or {}
 
+    def fixed_point(self, series: str) -> np.ndarray | None:
+        """Θ_det. Where it is too large for theory.json, the checkpoint has it."""
+        predicted, name = self.predicted(series), "recorded/fixed_points"
+        if predicted.get("fixed_point") is not None:
+            return np.array(predicted["fixed_point"])
+        if predicted.get("fixed_point_bias") is None:
+            return None
+        kept = self._read(files.CHECKPOINT, lambda path: files.read_arrays(path, [name]), {})
+        return kept[name][self.series.index(series)] if kept else None
+
     @cached_property
     def tails(self) -> dict[str, Tail]:
         return measure_tails(self)

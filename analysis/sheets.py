@@ -12,6 +12,10 @@ from .tables import Measured
 from .wording import ABSENT, differences, digits_for, flattened, label, measured, number, shortened, title, with_error
 
 _MOST_ROWS = 2000
+_PAPERS = (
+    "[V] is “Tight Analysis of Decentralized SGD: a Markov Chain Perspective”, and [W] “On the Convergence of "
+    "Consensus Algorithms with Markovian Noise and Gradient Bias”. Few runs meet the assumptions of both."
+)
 _CONSTANTS = {
     "dimension": "dimension d",
     "mu": "μ",
@@ -127,7 +131,7 @@ def slopes(several: Several) -> list[Sheet]:
             "runs": row["group"] or ABSENT, "series": row["series"],
             "quantity": f"{title(row['quantity'])} against {row['against']}",
             "slope": with_error(row["slope"], row["slope_se"]), "predicted": number(row["predicted"]),
-            "points": number(row["cells"]), "not settled": number(row["unsettled"] or None),
+            "points": number(row["cells"]), "left out as not settled": number(row["unsettled"] or None),
         }
         for row in several.slopes.to_dicts()
     ]  # fmt: skip
@@ -150,7 +154,7 @@ def theory(run: Run) -> list[Sheet]:
     for key, reason in (table.get("reasons") or {}).items():
         keys.setdefault(reason, []).append(key)
     omitted = [{"prediction": ", ".join(names), "reason": reason} for reason, names in keys.items()]
-    return [*_sheet("Assumptions", assumptions), *_sheet("Left out", omitted), *_sheet("Constants", constants)]
+    return [*_sheet("Assumptions", assumptions, _PAPERS), *_sheet("Left out", omitted), *_sheet("Constants", constants)]
 
 
 def settings(result: Measured) -> list[Sheet]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .estimates import Estimate, slope
 from .levels import prediction
-from .wording import differences, flattened, label
+from .wording import brief, differences, flattened
 
 if TYPE_CHECKING:
     from .results import Run
@@ -25,13 +25,7 @@ def families(runs: "list[Run]", against: str) -> "list[tuple[str, list[Run]]]":
         rest = {key: value for key, value in flattened(run.scenario).items() if not f"{key}.".startswith(ignored)}
         groups.setdefault(json.dumps(rest, sort_keys=True, default=str), (rest, []))[1].append(run)
     varied = [group for group in groups.values() if len({getattr(run, against) for run in group[1]}) > 1]
-    names = [
-        ", ".join(
-            label(value) if isinstance(value, str) else f"{key.rpartition('.')[2]}={label(value)}"
-            for key, value in settings.items()
-        )
-        for settings in differences([rest for rest, _ in varied])
-    ]
+    names = map(brief, differences([rest for rest, _ in varied]))
     return [(name, members) for name, (_, members) in zip(names, varied, strict=True)]
 
 
@@ -46,7 +40,9 @@ def resolved(run: "Run", series: str, quantity: str) -> Estimate | None:
 
 
 def fit(runs: "list[Run]", against: str, series: str, quantity: str) -> dict[str, Any] | None:
-    points = [(run, estimate) for run in runs if (estimate := resolved(run, series, quantity))]
+    """A run that has not settled is left out, since its transient would pass for bias."""
+    steady = [run for run in runs if run.tails[series].settled is not False]
+    points = [(run, estimate) for run in steady if (estimate := resolved(run, series, quantity))]
     x = np.log([getattr(run, against) for run, _ in points])
     if len(set(x)) < 2:
         return None
@@ -63,7 +59,7 @@ def fit(runs: "list[Run]", against: str, series: str, quantity: str) -> dict[str
         "slope_se": float(max(errors)) if errors else None,
         "predicted": float(slope(x, np.log(predicted))) if (predicted > 0).all() else None,
         "cells": len(x),
-        "unsettled": sum(run.tails[series].settled is False for run, _ in points),
+        "unsettled": len(runs) - len(steady),
     }
 
 

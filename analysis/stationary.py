@@ -80,14 +80,14 @@ def _measure(run: "Run", index: int, arrays: dict[str, np.ndarray]) -> Tail:
 
     bias = None if optimum is None else distance(centre - optimum, deviations)
     predicted = run.predicted(run.series[index])
-    fixed = predicted.get("fixed_point")
+    fixed = run.fixed_point(run.series[index])
     settled, settling = verdict(run, index, batches, centre, bias)
     return Tail(
         bias=bias,
         variance=variance,
         squared_error=None if errors is None else around(errors.mean(), error_samples),
         decentralization_bias=predicted.get("fixed_point_bias"),
-        noise_bias=None if fixed is None else distance(centre - np.array(fixed), deviations),
+        noise_bias=None if fixed is None else distance(centre - fixed, deviations),
         settled=settled,
         settling=settling,
     )

@@ -11,7 +11,7 @@ from . import folder as files
 from .results import Run
 from .slopes import SLOPE_COLUMNS, slope_rows
 from .tables import Measured, frame
-from .wording import differences, flattened, label
+from .wording import brief, differences, flattened, label
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
@@ -89,11 +89,7 @@ class Sweep(Several):
         self.name = self.scenario.get("name") or folder.resolve().name
         axes = self.scenario.get("sweep", {})
         self.labels = [
-            ", ".join(
-                label(value) if isinstance(value, str | dict) else f"{key.rpartition('.')[2]}={label(value)}"
-                for key, value in settings.items()
-                if key == "case" or key in axes
-            )
+            brief({key: value for key, value in settings.items() if key == "case" or key in axes})
             for settings in self.settings
         ]
 

@@ -31,6 +31,16 @@ def label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def brief(settings: dict[str, Any]) -> str:
+    """What tells a run apart, as in `step=0.01, ring`."""
+    parts = []
+    for key, value in settings.items():
+        text = f"{value:g}" if isinstance(value, float) else label(value)
+        named = isinstance(value, str) or (isinstance(value, dict) and "kind" in value)
+        parts.append(text if named else f"{key.rpartition('.')[2]}={text}")
+    return ", ".join(parts)
+
+
 def shortened(text: str, length: int) -> str:
     """On one line. Labels often differ only at their ends, so the middle goes."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)

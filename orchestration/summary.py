@@ -15,7 +15,8 @@ def print_summary(result: Run | Sweep) -> None:
     places = {findings.placement(run) for run in result.runs[-1:]} - {None}
     lines += ["", *(f"Placement{' of the last cell' * isinstance(result, Sweep)}: {place}" for place in places)]
     lines.append(f"Files:     {result.folder}")
-    if (report := result.folder / files.REPORT).exists():
+    report, manifest = result.folder / files.REPORT, result.folder / files.MANIFEST
+    if report.exists() and report.stat().st_mtime >= manifest.stat().st_mtime:  # not one from before a resume
         lines.append(f"Report:    {report}")
     print(shortened(result.name, 200), *lines, sep="\n")
 
@@ -42,7 +43,7 @@ def _of_run(run: Run) -> list[str]:
 
 def _of_sweep(sweep: Sweep) -> list[str]:
     rows = [
-        {"cell": "" if index else shortened(label, 48)} | row
+        {"cell": "" if index else shortened(label, 60)} | row
         for label, run in zip(sweep.labels[:_MOST_CELLS], sweep.runs, strict=False)
         for index, row in enumerate(findings.cell_rows(run))
     ]
@@ -56,6 +57,7 @@ def _of_sweep(sweep: Sweep) -> list[str]:
         f"Slope of {row['quantity']} against {row['against']} "
         f"({', '.join(filter(None, [row['group'], row['series']]))}): {row['slope']:.2f}"
         + ("" if row["slope_se"] is None else f" ± {row['slope_se']:.2f}")
+        + f", from {row['cells']} cells"
         for row in slope_rows(sweep.runs)
         if (row["against"], row["quantity"]) in (("step", "bias"), ("agents", "variance")) and "/" not in row["series"]
     ]

@@ -41,8 +41,10 @@ def plot(result: Measured, kind: str, ax: Axes | None = None, title: str | None 
         except InputError as error:
             others = _OF_ONE_RUN if isinstance(result, Run) else ESTIMATES
             raise InputError(f"{error}. The other figures are {', '.join(others)} and agreement") from None
-    ax = ax or _users_axes()
+    given, ax = ax, ax or _users_axes()
     draw(result, ax, **options)
+    if given is None:
+        canvas.make_room(ax)
     if text := shortened(result.name, 64) if title is None else title:
         ax.set_title(text, fontsize=10, **canvas.LITERAL)
     return ax
@@ -59,7 +61,8 @@ def _users_axes() -> Axes:
 
 
 def drawn(result: Measured, entry: Entry, title: str | None = "") -> Axes:
-    return plot(result, entry.kind, canvas.new_axes(), title, **entry.options)
+    canvas.make_room(ax := plot(result, entry.kind, canvas.new_axes(), title, **entry.options))
+    return ax
 
 
 def write_figures(result: Measured, folder: Path, format: str) -> list[Path]:

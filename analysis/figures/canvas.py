@@ -5,6 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,9 @@ def drawable(values: np.ndarray, positive: bool = False) -> np.ndarray:
     return np.where((abs(values) < LARGEST) & (values > (1 / LARGEST if positive else -np.inf)), values, np.nan)
 
 
-def _tick(value: float, _: Any = None) -> str:
-    if value == 0 or 1e-3 <= abs(value) < 1e4:
-        return f"{value:.8g}".replace("-", "−")
+def tick(value: float, _: Any = None, powers: bool = False) -> str:
+    if value in (0, 1) or (1e-3 <= abs(value) < 1e5 and not powers):
+        return f"{value:,.8g}".replace("-", "−")
     digits, power = f"{value:.6e}".split("e")
     digits = digits.rstrip("0").rstrip(".").replace("-", "−")
     return f"{digits}×10".removeprefix("1×") + str(int(power)).translate(_SUPERSCRIPTS)
@@ -65,6 +66,7 @@ def finish(ax: Axes, x: str, y: str, whole: str = "") -> None:
     ax.set_axisbelow(True)
     ax.grid(color=FAINT, linewidth=0.5)
     for name, axis, (low, high) in ("x", ax.xaxis, ax.get_xlim()), ("y", ax.yaxis, ax.get_ylim()):
+        decades = 0.0
         if axis.get_scale() == "log":
             decades = abs(math.log10(high / low))
             steps = (1.0,) if decades > 2.2 else (1.0, 2.0, 5.0)
@@ -72,13 +74,28 @@ def finish(ax: Axes, x: str, y: str, whole: str = "") -> None:
             axis.set_minor_locator(NullLocator())
             axis.set_minor_formatter(NullFormatter())
         else:
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=name in whole))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=name in whole, min_n_ticks=1))
         if axis.get_scale() == "log" or abs(high - low) > 1e-4 * max(abs(low), abs(high)):
-            axis.set_major_formatter(FuncFormatter(_tick))
+            axis.set_major_formatter(FuncFormatter(partial(tick, powers=decades > 2.2)))
 
 
 def key(**style: Any) -> Line2D:
     return Line2D([], [], **{"color": INK, "linewidth": 1.2} | style)
+
+
+def _columns(names: list[str]) -> int:
+    """As many as fit the figure's width, where a line's sample is as wide as seven letters."""
+    widths = np.array([len(name) + 7 for name in names])
+    counts = range(1, min(len(names), 6) + 1)
+    return max((n for n in counts if sum(part.max() for part in np.array_split(widths, n)) <= 77), default=1)
+
+
+def make_room(ax: Axes) -> None:
+    """Lengthen a figure of our own by its legend, so that the axes keep their size."""
+    if box := ax.get_legend():
+        names = [text.get_text() for text in box.get_texts()]
+        figure: Any = ax.figure
+        figure.set_figheight(SIZE[1] + 0.18 * ((len(names) - 1) // _columns(names)))
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
@@ -86,7 +103,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     if not entries:
         return
     names = [shortened(name, 60) for _, name in entries]
-    columns = int(np.clip(84 // (max(map(len, names)) + 7), 1, 5))
+    columns = _columns(names)
     box = ax.legend(
         [handle for handle, _ in entries], names, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2,
         ncols=columns, frameon=False, fontsize=8.5, columnspacing=1.3,

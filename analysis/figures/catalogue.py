@@ -7,6 +7,7 @@ from ..results import Run
 from ..slopes import families
 from ..tables import Measured
 from ..wording import counted, label, title
+from .progress import chosen_series
 from .stationary import agreement_points, has_ellipse
 
 _CAPTIONS = {
@@ -20,6 +21,7 @@ _CAPTIONS = {
     "test_accuracy": "The share of the held-out rows that the agents' mean labels rightly.",
     **dict.fromkeys(AVERAGED, "The expected value at the random stopping time τ, for a run that ends at each round."),
 }
+_MOST_LINES = 6  # with more, each series has a figure of its own
 _SCALINGS = ("bias", "step"), ("variance", "step"), ("variance", "agents"), ("bias", "agents")
 
 
@@ -62,7 +64,19 @@ def _progress(result: Measured) -> list[Entry]:
         if _moves(result, cost):
             caption = f"Against {title(cost)}, summed over all agents.{charged}"
             entries.append(Entry(f"{headline}_against_{cost}", "cost", headline, {"against": cost}, caption))
-    return entries
+    names = chosen_series(result, None)
+    if sum(name in run.series for run in runs for name in names) <= _MOST_LINES or len(names) == 1:
+        return entries
+    return [
+        entry._replace(
+            name=f"{entry.name}_{name}",
+            options=entry.options | {"series": name},
+            caption=f"{'Extrapolated' if name == 'extrapolated' else 'At the step γ'}. {entry.caption}",
+        )
+        for entry in entries
+        for name in names
+        if any(name in run.series and run.curve(entry.kind) for run in runs)
+    ]
 
 
 def _one_run(run: Run) -> list[Entry]:

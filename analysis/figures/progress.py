@@ -74,12 +74,20 @@ def progress(
             x, y = drawable(spent[index, points], bool(log_x)), drawable(means[index, points], log_y)
             style: dict[str, Any] = {"linestyle": SERIES_LINES[name] if several and len(names) > 1 else "-"}
             style["label"] = f"{result.labels[number]}, {name}" if isinstance(result, Several) else name
-            ax.plot(x, y, color=colour, linewidth=1.3 if few else 0.6, marker="o" * (len(x) < 12), ms=3, **style)
+            ax.plot(
+                x,
+                y,
+                color=colour,
+                linewidth=(1.0 if several else 1.3) if few else 0.6,
+                marker="o" * (len(x) < 12),
+                ms=3,
+                **style,
+            )
             top = max(top, np.nanmax(y, initial=0))
             if widths is not None and few:
                 low = y - widths[index, points]
                 low, high = np.maximum(low, y / 10) if log_y else low, drawable(y + widths[index, points])
-                ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+                ax.fill_between(x, low, high, color=colour, alpha=0.12 if several else 0.18, linewidth=0)
             if theory and few and run.status != "diverged":
                 bias = run.predicted(name).get("bias") if metric == "error" and not several else None
                 levels |= _levels(ax, colour, level(run, name, metric), bias, np.nanmin(y, initial=np.inf), several)
@@ -88,7 +96,9 @@ def progress(
         ax.set_xscale("log")
     if log_y:
         ax.set_yscale("log")
-    if 0 < ceiling < top:
+    if metric == "test_accuracy":
+        ax.set_ylim(max(ax.get_ylim()[0], 0), 1)
+    elif 0 < ceiling < top:
         ax.set_ylim(lowest / 2 if log_y and lowest > 0 else None, ceiling)
     canvas.finish(ax, title(against), title(metric), whole="x")
     canvas.legend(
@@ -100,8 +110,9 @@ def _levels(ax: Axes, colour: Any, whole: float | None, bias: float | None, lowe
     """A level far under the curve, such as zero to rounding, would only squeeze the picture."""
     drawn = set()
     distinct = bias if bias and not (whole and bias > 0.9 * whole) else None
-    for text, value, line in ("predicted level", whole, ":" if several else "--"), ("predicted bias", distinct, ":"):
-        if value and value > lowest / 1000:
+    lines = ("predicted level", whole, ":" if several else "--", 1000), ("predicted bias", distinct, ":", 10)
+    for text, value, line, depth in lines:
+        if value and value > lowest / depth:
             ax.axhline(value, color=colour, linewidth=0.9, linestyle=line)
             drawn.add((text, (("linestyle", line), ("linewidth", 0.9))))
     return drawn
@@ -109,7 +120,9 @@ def _levels(ax: Axes, colour: Any, whole: float | None, bias: float | None, lowe
 
 def _entries(result: Measured, names: list[str], palette: list[Any]) -> list[tuple[Any, str]]:
     if not isinstance(result, Several):
-        return [(canvas.key(color=SERIES_COLOURS[name]), SERIES_NAMES[name]) for name in names]
+        return [
+            (canvas.key(color=SERIES_COLOURS[name]), SERIES_NAMES[name]) for name in names if result.runs[0].series[1:]
+        ]
     count = len(palette)
     named = range(count) if count <= len(PALETTE) else np.linspace(0, count - 1, 4).astype(int)
     entries = [(canvas.key(color=palette[number]), result.labels[number]) for number in named]

@@ -67,11 +67,12 @@ def has_ellipse(run: Run, series: str) -> bool:
 
 
 def _ellipse(run: Run, series: str, axes: list[int]) -> np.ndarray:
-    """Around the origin. With one coordinate it marks an interval, and its width means nothing."""
+    """Around the origin. With one coordinate it is a box around an interval."""
     variances, directions = np.linalg.eigh(np.array(best(run.predicted(series), "covariance"))[np.ix_(axes, axes)])
     radii, turn = _RADIUS[len(axes)] * directions * np.sqrt(np.maximum(variances, 0)), np.linspace(0, 2 * np.pi, 80)
-    circle = np.stack([np.cos(turn), np.sin(turn)])
-    return radii @ circle if len(axes) > 1 else circle * [[0.15], [radii[0, 0]]]
+    if len(axes) == 1:
+        return np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) * [[max(0.15, run.agents / 80)], [radii[0, 0]]]
+    return radii @ np.stack([np.cos(turn), np.sin(turn)])
 
 
 def iterates(
@@ -108,8 +109,8 @@ def iterates(
         crowded = len(x) > 300
         ax.plot(x, y, ".", color=colour, ms=4 if crowded else 7, alpha=0.3 if crowded else 0.7, mew=0, rasterized=True)
         entries.append((canvas.key(marker="o", linestyle="", color=colour, markersize=4), SERIES_NAMES[name]))
-        if predicted.get("fixed_point") is not None and not centred:
-            (marks["Θ_det"],) = ax.plot(*place(predicted["fixed_point"]), "+", color=INK, ms=4, mew=0.6, zorder=4)
+        if not centred and (fixed := run.fixed_point(name)) is not None:
+            (marks["Θ_det"],) = ax.plot(*place(fixed), "+", color=INK, ms=4, mew=0.6, zorder=4)
         if has_ellipse(run, name):
             centres = place(predicted["mean"], origin)[:, None, : 1 if centred and plane else None]
             outlines = _ellipse(run, name, axes)[..., None] + centres
@@ -120,6 +121,8 @@ def iterates(
             (marks["θ*"],) = ax.plot(*run.optimum[axes], "*", color="#F0E442", mec=INK, mew=0.7, ms=11, zorder=5)
         else:
             marks["θ*"] = ax.axhline(run.optimum[0], color=INK, linestyle="--", linewidth=0.9)
+    if not plane:
+        ax.set_xlim(-0.6 - agents / 50, agents - 0.4 + agents / 50)
     labels = [f"θ[{axis}]" + " − predicted mean" * centred for axis in axes]
     canvas.finish(ax, labels[0] if plane else "agent", labels[-1], whole="" if plane else "x")
     canvas.legend(ax, entries + [(mark, text) for text, mark in marks.items()])
@@ -133,17 +136,20 @@ def scaling(
     groups, names = families(result.runs, against), chosen_series(result, series)
     if not groups:
         raise InputError(f"no two runs of {result.name} differ in `{AXES[against]}` alone")
-    entries, foreseen, few = [], False, len(groups) * len(names) <= len(PALETTE)
+    entries, foreseen, moving, few = [], False, False, len(groups) * len(names) <= len(PALETTE)
     for (group, runs), group_colour in zip(groups, colours(len(groups)), strict=True):
         for name in (name for name in names if name in runs[0].series):
             colour, marker = group_colour if len(groups) > 1 else SERIES_COLOURS[name], "os^v"[names.index(name)]
             points = {run: estimate for run in runs if (estimate := resolved(run, name, quantity))}
             if not points:
                 continue
-            x, y = [getattr(run, against) for run in points], [estimate.value for estimate in points.values()]
+            x, y = np.array([(getattr(run, against), estimate.value) for run, estimate in points.items()]).T
             style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.1}
             style["linestyle"] = SERIES_LINES[name] if len(groups) > 1 else "-"
-            ax.plot(x, y, **style)
+            steady = np.array([run.tails[name].settled is not False for run in points])
+            ax.plot(x[steady], y[steady], **style)
+            ax.plot(x[~steady], y[~steady], **style | {"linestyle": "", "marker": "x"})
+            moving |= not steady.all()
             if few:
                 ax.errorbar(
                     x,
@@ -163,12 +169,14 @@ def scaling(
         return canvas.say(ax, f"No run's {title(quantity)} stands clear of zero.")
     ax.set(xscale="log", yscale="log")
     canvas.finish(ax, "step γ" if against == "step" else "agents m", title(quantity))
+    if len(places := sorted({getattr(run, against) for _, runs in groups for run in runs})) <= 7:
+        ax.set_xticks(places, [canvas.tick(float(f"{place:.3g}") if against == "step" else place) for place in places])
     if foreseen:
         entries.append((canvas.key(marker="D", linestyle="", markerfacecolor="none"), "predicted"))
     if not few:
         ends = [(canvas.key(color=colours(len(groups))[end]), groups[end][0]) for end in (0, -1)]
         entries = ends + [(canvas.key(linestyle=SERIES_LINES[name]), SERIES_NAMES[name]) for name in names]
-    canvas.legend(ax, entries)
+    canvas.legend(ax, entries + [(canvas.key(marker="x", linestyle="", markersize=4), "not settled")] * moving)
 
 
 def agreement_points(result: Measured, quantity: str) -> list[tuple[float, float, bool]]:
