@@ -50,6 +50,11 @@ class Estimate(NamedTuple):
         below, above = value - self._shifted(-errors), max(self._shifted(errors) - value, errors * self.spread)
         return max(value - math.hypot(below, 2 * self.doubt), 0.0), value + math.hypot(above, 2 * self.doubt)
 
+    @property
+    def resolved(self) -> bool:
+        """Whether it stands two standard errors clear of zero."""
+        return self.value > 2 * (self.standard_error or 0.0)
+
     def root(self) -> "Estimate":
         root = math.sqrt(self.value)
         return Estimate(root, self.spread / (2 * root) if self.spread and root else self.spread, self.freedom)
@@ -96,10 +101,15 @@ def grouped(samples: np.ndarray, count: int) -> np.ndarray:
     return np.stack([part.mean(axis=0) for part in np.array_split(samples, min(count, len(samples)))])
 
 
+def resemblance(deviations: np.ndarray) -> float:
+    """The correlation of each sample with the next."""
+    return float(np.vdot(deviations[1:], deviations[:-1]) / (np.vdot(deviations, deviations) or 1.0))
+
+
 def uncorrelated(batches: np.ndarray) -> np.ndarray:
     """Batch means less their mean, joined in pairs while neighbours resemble each other and at least five remain."""
     deviations = batches - batches.mean(axis=0)
-    while len(deviations) >= 10 and (deviations[1:] * deviations[:-1]).sum() > 0.1 * (deviations**2).sum():
+    while len(deviations) >= 10 and resemblance(deviations) > 0.1:
         deviations = grouped(deviations, len(deviations) // 2)
     return deviations - deviations.mean(axis=0)
 

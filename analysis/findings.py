@@ -54,6 +54,17 @@ def cell_rows(run: Run) -> list[dict[str, str]]:
     return [row | {"status": ABSENT if state == "finished" else state} for row in rows]
 
 
+def key(runs: list[Run]) -> str:
+    """What the columns of `series_rows` mean."""
+    tails = [tail for run in runs for tail in run.tails.values()]
+    if not any(tail.bias for tail in tails):
+        return "Noise: the spread around the tail's mean." * any(tail.variance for tail in tails)
+    text = "Bias: from θ* to the tail's mean, ± one standard error. Noise: the spread around that mean."
+    if any(tail.bias and tail.bias.spread and not tail.bias.resolved for tail in tails):
+        text += "\nA bias shown with < is within two standard errors of 0; the bound is two above its estimate."
+    return text
+
+
 def filled(rows: list[dict[str, str]]) -> list[str]:
     """The headings under which any row has something."""
     used = {key for row in rows for key, text in row.items() if text != ABSENT}
@@ -75,7 +86,7 @@ def warnings(run: Run) -> list[str]:
     moving = [series for series, tail in run.tails.items() if tail.settled is False]
     if moving and run.step:
         notes.append(
-            "Not settled: the tail still drifts, so its bias and noise include the transient. "
+            "Not settled: the tail still drifts or wanders, so its bias and noise include the transient. "
             "Go on with `gossiplab resume DIR --rounds N`."
         )
         if set(moving) - {"step"}:

@@ -55,7 +55,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], durable: bool = False) -
 
 def read_arrays(path: Path, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
     """All of an archive, or those of `names` that it has."""
-    with np.load(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         return {name: archive[name] for name in archive if names is None or name in names}
 
 

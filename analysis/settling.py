@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .estimates import Estimate, grouped, mean_square
+from .estimates import Estimate, grouped, mean_square, resemblance
 
 if TYPE_CHECKING:
     from .results import Run
@@ -14,17 +14,26 @@ _HARMLESS = 0.02  # of the level, for a drift that is also dying away
 _ROUNDING = 1e-13  # of the iterates' size
 _ENOUGH_REPLICATES = 8  # to give the drift's standard error by themselves
 _FEWEST_BATCHES = 8
+_APART = 2.0  # the ratio of variances between and within tails; a random walk's later half has 8
 
 
 def verdict(
-    run: "Run", index: int, batches: np.ndarray | None, centre: np.ndarray, bias: Estimate | None
+    run: "Run",
+    index: int,
+    batches: np.ndarray | None,
+    size: float,
+    bias: Estimate | None,
+    within: float,
+    between: float,
 ) -> tuple[bool | None, str]:
-    """Settled, not settled or undecided, and why. The mean can rest while the spread grows, so both are tested."""
-    size, tested = _length(centre), False
-    rounding = _ROUNDING * size
+    """Settled, not settled or undecided, and why. The mean can rest while the spread grows, so both are tested.
+
+    `size` is the norm of the tail's mean. `within` and `between` are the variances around tail means and of them.
+    """
+    tested, rounding, level = False, _ROUNDING * size, bias.plain if bias else size
     if batches is not None and len(batches) >= _FEWEST_BATCHES:
         tested = True
-        if _drifts(batches, bias.plain if bias else size, rounding):
+        if _drifts(batches, level, rounding):
             return False, "the mean still moves between the halves of the tail"
     metric = run.headline
     values = run.tail_values(metric)
@@ -32,16 +41,28 @@ def verdict(
         tested = True
         if _drifts(grouped(values[index].T, 20)[..., None, None], abs(values[index].mean()), rounding):
             return False, f"`{metric}` still changes between the halves of the tail"
+    needed, start = run.predicted(run.series[index]).get("settling_rounds"), run.manifest["tail_start"]
+    if not (needed and needed <= start):  # a random walk has no drift, and no stationary law either
+        if between > max(_APART * within, (_HARMLESS * level) ** 2, rounding**2):
+            if run.optimum is None or within <= rounding**2:
+                return None, "the replicates lie far apart, and may rest at different points"
+            return False, "the replicates lie much further apart than each moves within the tail"
+        if run.replicates == 1 and batches is not None and _wanders(batches[:, 0], max(_HARMLESS * level, rounding)):
+            return None, "the mean wanders too slowly for this tail to tell"
     if not tested:
         return None, "the tail has too few recorded rounds to tell"
-    needed = run.predicted(run.series[index]).get("settling_rounds")
-    if needed and needed > 2 * run.manifest["tail_start"]:
-        return None, f"no drift shows above the noise, but theory expects it to take about {needed:,.0f} rounds"
+    if needed and needed > 2 * start:
+        return None, "no drift shows above the noise, but theory expects it to take over twice the rounds"
     return True, "no drift shows between the halves of the tail"
 
 
 def _length(array: np.ndarray) -> float:
     return float(np.sqrt(mean_square(array)))
+
+
+def _wanders(batches: np.ndarray, least: float) -> bool:
+    deviations = batches - batches.mean(axis=0)
+    return resemblance(deviations) > 0.5 and mean_square(deviations).mean() > least**2
 
 
 def _drifts(batches: np.ndarray, level: float, rounding: float) -> bool:

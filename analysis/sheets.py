@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from . import findings
 from .curves import cost_rows, decades
+from .estimates import Estimate
 from .levels import comparison_rows
 from .results import Run
 from .sweeps import Several
@@ -58,8 +59,7 @@ def _labelled(result: Measured, table: Any) -> list[tuple[dict[str, str], dict[s
 
 def overview(result: Measured) -> list[Sheet]:
     rows = _labelled(result, findings.series_rows if isinstance(result, Run) else findings.cell_rows)
-    note = "Bias: from θ* to the tail's mean. Noise: the spread around that mean. ± is one standard error."
-    return _sheet("", [name | row for name, row in rows], note * any(row["noise"] != ABSENT for _, row in rows))
+    return _sheet("", [name | row for name, row in rows], findings.key(result.runs))
 
 
 def against_theory(result: Measured) -> list[Sheet]:
@@ -71,7 +71,7 @@ def against_theory(result: Measured) -> list[Sheet]:
             clear = row["ratio"] is not None and 1e-6 < row["ratio"] < 1e6 and low != 0
             rows.append(name | {
                 "series": row["series"], "quantity": title(row["quantity"]), "predicted": number(row["predicted"]),
-                "measured": with_error(row["measured"], row["measured_se"]),
+                "measured": measured(Estimate(row["measured"], row["measured_se"])),
                 "95% interval": ABSENT if low is None else f"{number(low, digits)} to {number(high, digits)}",
                 "ratio": number(row["ratio"]) if clear else ABSENT,
             })  # fmt: skip

@@ -36,7 +36,7 @@ def resolved(run: "Run", series: str, quantity: str) -> Estimate | None:
         return None
     rounding = 1e-13 * (1.0 if run.optimum is None else float(np.linalg.norm(run.optimum)))
     rounding **= 2 if quantity in ("variance", "squared_error") else 1
-    return estimate if estimate.value > max(2 * (estimate.standard_error or 0.0), rounding) else None
+    return estimate if estimate.resolved and estimate.value > rounding else None
 
 
 def fit(runs: "list[Run]", against: str, series: str, quantity: str) -> dict[str, Any] | None:

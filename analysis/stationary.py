@@ -81,7 +81,8 @@ def _measure(run: "Run", index: int, arrays: dict[str, np.ndarray]) -> Tail:
     bias = None if optimum is None else distance(centre - optimum, deviations)
     predicted = run.predicted(run.series[index])
     fixed = run.fixed_point(run.series[index])
-    settled, settling = verdict(run, index, batches, centre, bias)
+    size, inner = float(np.sqrt(mean_square(centre))), float(within.mean())
+    settled, settling = verdict(run, index, batches, size, bias, inner, variance.value - inner)
     return Tail(
         bias=bias,
         variance=variance,

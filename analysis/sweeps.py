@@ -74,6 +74,16 @@ def _setting(scenario: Any, key: str) -> Any:
     return scenario
 
 
+def _distinctive(values: list[Any]) -> list[Any]:
+    """Swept tables without the settings that they all share."""
+    if not all(isinstance(value, dict) for value in values):
+        return values
+    shared = (
+        {key for key, item in values[0].items() if all(value.get(key) == item for value in values)} if values else ()
+    )
+    return [{key: item for key, item in value.items() if key == "kind" or key not in shared} for value in values]
+
+
 class Sweep(Several):
     """`runs` holds the cells that have started."""
 
@@ -88,10 +98,10 @@ class Sweep(Several):
         self.scenario = tomllib.loads(text)
         self.name = self.scenario.get("name") or folder.resolve().name
         axes = self.scenario.get("sweep", {})
-        self.labels = [
-            brief({key: value for key, value in settings.items() if key == "case" or key in axes})
-            for settings in self.settings
-        ]
+        keys = [key for key in ("case", *axes) if all(key in settings for settings in self.settings)]
+        values = [_distinctive([settings[key] for settings in self.settings]) for key in keys]
+        self.labels = [brief(dict(zip(keys, own, strict=True))) for own in zip(*values, strict=True)]
+        self.labels = self.labels or [run.folder.name for run in self.runs]
 
     def __repr__(self) -> str:
         return f"<Sweep {self.folder}: {self.status}, {len(self.runs):,} of {len(self.manifest['cells']):,} cells>"

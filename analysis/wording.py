@@ -79,6 +79,8 @@ def number(value: Any, digits: int = 3) -> str:
         return f"{value:,}"
     if not isinstance(value, float):
         return str(value)
+    if 10**digits <= abs(value) < 1000:
+        return f"{value:.0f}"
     if value == 0 or 1e-3 <= abs(value) < 10**digits:
         return f"{value:#.{digits}g}".rstrip(".") if value else "0"
     return f"{value:.{digits - 1}e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
@@ -99,6 +101,9 @@ def with_error(value: float | None, error: float | None) -> str:
 
 
 def measured(estimate: Estimate | None) -> str:
+    """A size that noise could explain is given as a bound, so that nobody quotes it as zero."""
+    if estimate and estimate.standard_error and not estimate.resolved:
+        return f"< {number(estimate.value + 2 * estimate.standard_error, 2)}"
     return with_error(estimate.value, estimate.standard_error) if estimate else ABSENT
 
 

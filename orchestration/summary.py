@@ -29,16 +29,15 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), ""]
 
 
-def _key(runs: list[Run]) -> list[str]:
-    if not any(tail.variance for run in runs for tail in run.tails.values()):
-        return []
-    bias = "bias: from θ* to the tail's mean, ± one standard error. " * any(run.optimum is not None for run in runs)
-    return [f"{bias}noise: the spread around {'that' if bias else 'the tail’s'} mean."]
-
-
 def _of_run(run: Run) -> list[str]:
     table = _table(findings.series_rows(run))
-    return [findings.outline(run), *table, *_key([run]), *findings.warnings(run), *findings.remarks(run)]
+    return [
+        findings.outline(run),
+        *table,
+        *findings.key([run]).splitlines(),
+        *findings.warnings(run),
+        *findings.remarks(run),
+    ]
 
 
 def _of_sweep(sweep: Sweep) -> list[str]:
@@ -52,7 +51,7 @@ def _of_sweep(sweep: Sweep) -> list[str]:
     lines = [state if diverged else f"{sweep.status.capitalize()}: {counted(len(sweep.runs), 'cell')}", *_table(rows)]
     if (hidden := len(sweep.runs) - _MOST_CELLS) > 0:
         lines.append(f"… and {counted(hidden, 'more cell')}: gossiplab report {sweep.folder}")
-    lines += _key(sweep.runs)
+    lines += findings.key(sweep.runs).splitlines()
     slopes = [
         f"Slope of {row['quantity']} against {row['against']} "
         f"({', '.join(filter(None, [row['group'], row['series']]))}): {row['slope']:.2f}"

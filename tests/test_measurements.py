@@ -116,6 +116,12 @@ def test_a_spread_that_still_grows_has_not_settled(go, pair):
     assert go(pair | {"network": {"graph": "complete"}}, changes).tails["step"].settled is False
 
 
+def test_one_replicate_of_a_random_walk_is_seldom_called_settled(go, pair):
+    scenario = pair | {"network": {"graph": "complete"}, "algorithm": {"kind": "gradient_tracking", "step": 0.01}}
+    verdicts = [go(scenario, {"seed": seed, "network.faults.loss": 0.3}).tails["step"].settled for seed in range(10)]
+    assert verdicts.count(True) <= 2
+
+
 def test_exact_gradients_give_the_rate_and_the_cost_of_the_recursion(go, pair):
     """On the complete graph the error is √2 × (1 − γ)^t."""
     scenario = pair | {"network": {"graph": "complete"}, "rounds": 150}

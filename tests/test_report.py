@@ -163,6 +163,7 @@ def test_the_summary_starts_without_the_heavy_libraries(ring):
     [
         ({"algorithm.step": 3.0}, r"Diverged by round \d+\. Try --set algorithm\.step=0\.\d"),
         ({"algorithm.step": 0.002}, "(?s)Not settled.*needs twice the rounds"),
+        ({"problem.spread": 0.0}, r"(?m)^step +< 0\.0"),
         ({"record.tail": 0}, "last error(?s:.*)`record.tail` is 0"),
         ({"network.faults.loss": 0.2}, "Broken assumption: .*one-way loss"),
     ],

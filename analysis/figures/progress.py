@@ -59,7 +59,7 @@ def progress(
         log_x = metric in AVERAGED or decaying or (several and (against != "round" or max(lengths) > 4 * min(lengths)))
     bands = [curve.band() for _, _, curve in shown]
     lowest = min(np.nanmin(drawable(means), initial=np.inf) for means, _ in bands)
-    log_y = metric not in _LINEAR and lowest >= 0 and any((means > 1 / canvas.LARGEST).any() for means, _ in bands)
+    log_y = metric not in _LINEAR and lowest >= 0 and any((drawable(means, True) > 0).any() for means, _ in bands)
 
     palette, few = colours(len(result.runs)), len(result.runs) <= len(PALETTE)
     levels, top = set(), 0.0
