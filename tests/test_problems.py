@@ -67,6 +67,14 @@ def test_the_full_gradient_at_the_optimum_is_zero(kind):
     assert np.abs(np.mean(gradients, axis=0)).max() < 1e-14
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_the_optimum_does_not_depend_on_the_units_of_the_features(scale):
+    def optimum(scale):
+        return build({"kind": "logistic", "data": {"kind": "gaussian", "classes": 2, "scale": scale}}, 3).optimum
+
+    np.testing.assert_allclose(optimum(scale) * scale, optimum(1.0), rtol=1e-13)
+
+
 def test_a_wide_optimum_is_found_to_full_precision_without_a_hessian():
     objective = build(problem("logistic", data={"kind": "gaussian", "dimension": 333, "rows": 20, "classes": 2}), 3)
     gradients = [local("logistic", objective.dataset, agent, objective.optimum)[1] for agent in range(3)]

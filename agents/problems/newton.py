@@ -12,19 +12,23 @@ def minimise(
     evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], hessian: Callable[[np.ndarray], Any], size: int
 ) -> np.ndarray | None:
     """Damped Newton from zero. None if the minimum is not attained, or not unique."""
-    point, previous = np.zeros(size), np.inf
+    point, previous, unit = np.zeros(size), np.inf, 0.0
     (loss,), (gradient,) = evaluate(point[None])
     for _ in range(_ITERATIONS):
         step = _solve(hessian(point), gradient)
         if step is None:
             return None
-        length, scale = np.abs(step).max(), max(np.abs(point).max(), 1e-3)
+        length, decrement = np.abs(step).max(), gradient @ step
+        if decrement <= 0:
+            return point
+        unit = unit or length * np.sqrt(loss / decrement)  # a change in θ that matters, whatever the data's units
+        scale = max(np.abs(point).max(), 1e-3 * unit)
         if length <= 4e-16 * scale or (length < 1e-7 * scale and length > previous / 2):  # rounding has taken over
             return point
         previous, damping = length, 1.0
         while True:
             (trial,), (trial_gradient,) = evaluate((point - damping * step)[None])
-            if trial <= loss - 1e-4 * damping * (gradient @ step) + 1e-11 * abs(loss) or damping < 1e-10:
+            if trial <= loss - 1e-4 * damping * decrement + 1e-11 * abs(loss) or damping < 1e-10:
                 break
             damping /= 2
         point, loss, gradient = point - damping * step, trial, trial_gradient
