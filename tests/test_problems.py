@@ -70,7 +70,8 @@ def test_the_full_gradient_at_the_optimum_is_zero(kind):
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_the_optimum_does_not_depend_on_the_units_of_the_features(scale):
     def optimum(scale):
-        return build({"kind": "logistic", "data": {"kind": "gaussian", "classes": 2, "scale": scale}}, 3).optimum
+        data = {"kind": "gaussian", "classes": 2, "noise": 0, "scale": scale}
+        return build({"kind": "logistic", "data": data}, 8).optimum
 
     np.testing.assert_allclose(optimum(scale) * scale, optimum(1.0), rtol=1e-13)
 
