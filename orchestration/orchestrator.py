@@ -231,7 +231,9 @@ class Orchestrator:
                 self._write_manifest("interrupted")
                 self._log.info("run_interrupted", round=self._round)
             else:
-                self._manifest["error"] = str(error) if isinstance(error, InputError | RunError) else repr(error)
+                self._manifest["error"] = (
+                    str(error) if isinstance(error, InputError | RunError | OSError) else repr(error)
+                )
                 self._write_manifest("failed")
                 self._log.error("run_failed", round=self._round, cause=self._manifest["error"])
             if self._recorder and self._observed >= 0:

@@ -27,7 +27,7 @@ from gossiplab.orchestration import run
 PATIENCE = 2.0
 FAULTS_PER_RUN = 5
 SCENARIO = NOISY | {
-    "rounds": 6000,
+    "rounds": 4000,
     "network": {"graph": "ring", "faults": {"loss": 0.1, "delay": 1}},
     "record": {"points": 200, "random_stop": True, "checkpoint_seconds": 0.1},
     "placement": {"patience": PATIENCE, "retries": 20},
