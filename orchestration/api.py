@@ -10,8 +10,9 @@ from typing import Any
 
 from ..analysis import Run, Sweep, load
 from ..network.errors import InputError, RunError
+from .blas import one_blas_thread
 from .campaign import Campaign
-from .plan import Plan, one_blas_thread
+from .plan import Plan
 from .run_folder import resume_command
 from .scenario import Scenario
 from .study import Source, Study

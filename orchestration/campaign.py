@@ -12,12 +12,13 @@ from pydantic import ValidationError
 from ..analysis import folder as files
 from ..network.errors import InputError
 from . import run_folder
+from .blas import one_blas_thread
 from .checkpoint import Checkpoint
 from .crew import Crew
 from .inputs import require_same_inputs
 from .interruption import Interruption
 from .orchestrator import Orchestrator
-from .plan import Plan, one_blas_thread
+from .plan import Plan
 from .progress import Progress
 from .scenario import Placement, explain
 from .study import Cell, Source, Study

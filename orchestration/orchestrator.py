@@ -101,17 +101,22 @@ class Orchestrator:
 
     def _supervise(self, crew: Crew, start: Checkpoint) -> str:
         losses = 0
-        while True:
-            try:
-                return self._attempt(crew, start)
-            except (WorkerLostError, PeerUnreachableError) as error:
-                assert isinstance(crew, RemoteCrew)
-                self._interruption.check(at_once=True)  # a batch system's SIGTERM reaches the workers too
-                losses += 1
-                self._give_up(crew, error, losses)
+        try:
+            while True:
+                try:
+                    return self._attempt(crew, start)
+                except (WorkerLostError, PeerUnreachableError) as error:
+                    assert isinstance(crew, RemoteCrew)
+                    self._interruption.check(at_once=True)  # a batch system's SIGTERM reaches the workers too
+                    losses += 1
+                    self._give_up(crew, error, losses)
                 start = self._starting_point(Checkpoint.read(self._folder))
                 self._log.info("rolled_back", round=start.round)
                 self._progress.tell(f"Going back to round {start.round:,}.")
+        except RunError as error:
+            if not losses:
+                raise
+            raise RunError(f"{error}; to go on: {resume_command(self._folder)}") from None
 
     def _give_up(self, crew: RemoteCrew, error: WorkerLostError | PeerUnreachableError, losses: int) -> None:
         """Workers that are lost together, as on one host, count as one loss."""
@@ -127,7 +132,7 @@ class Orchestrator:
             self._log.warning("worker_lost", cause=cause, round=self._round, **member.about)
         causes = "; ".join(lost.values())
         if losses > self._scenario.placement.retries:
-            raise RunError(f"{causes}, in round {self._round:,}; to go on: {resume_command(self._folder)}")
+            raise RunError(f"{causes}, in round {self._round:,}")
         self._progress.tell(f"Lost: {causes}.")
         crew.give_up(lost)
 

@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import uvloop
-from threadpoolctl import threadpool_limits
 
 from ..network.addresses import facing, port_range
 from ..network.errors import InputError, RunError
@@ -20,6 +19,7 @@ from ..network.mailbox import Mailbox
 from ..network.neighbours import Post, UnreachableError
 from ..network.sockets import KeyPair, Sockets
 from ..network.wire import PROTOCOL, decode, encode
+from .blas import one_blas_thread
 from .events import Event, logger
 from .host import Host
 from .invitation import CONTROL_LIMIT, ORCHESTRATOR, Invitation, release
@@ -38,7 +38,7 @@ def serve(
     """
     address = address or facing(urlsplit(invitation.address).hostname or "")
     ports = ports or (port_range(invitation.ports) if invitation.ports else None)
-    with threadpool_limits(1, "blas"):  # as in the orchestrator: BLAS rounds differently on more threads
+    with one_blas_thread():
         uvloop.run(_Worker(invitation, address, ports, ticket, tethered).serve())
 
 

@@ -1,5 +1,6 @@
 """Three hosts and a head, in network namespaces with no common folder and no route to anywhere else."""
 
+import shlex
 import shutil
 import signal
 import sys
@@ -16,8 +17,9 @@ from gossiplab.analysis import load
 from gossiplab.orchestration import run
 
 pytestmark = pytest.mark.slow
-SCENARIO = NOISY | {"rounds": 6000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 3.0}}
+SCENARIO = NOISY | {"rounds": 4000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 3.0}}
 RUN = ["run", "scenario.toml", "--out", "out", "--no-report"]
+ENDLESS = "rounds=10000000000"
 PORTS = "7000-7009"
 FIREWALL = ["ct state established accept", f"tcp dport != {{ 22, {PORTS} }} drop"]
 
@@ -110,7 +112,7 @@ def dask(lab):
     pytest.importorskip("distributed")
     command, address = [sys.executable, "-P", "-m", "dask"], f"tcp://{lab.head.address}:8786"
     quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    lab.head.start(*command, "scheduler", "--host", lab.head.address, "--port", 8786, *quiet)
+    lab.scheduler = lab.head.start(*command, "scheduler", "--host", lab.head.address, "--port", 8786, *quiet)
     lab.dask_workers = [
         host.start(*command, "worker", address, "--host", host.address, "--nthreads", 1, "--no-nanny", *quiet)
         for host in lab.hosts
@@ -139,6 +141,16 @@ def test_a_dask_cluster_gives_the_bits_of_one_process_and_survives_its_workers(l
     assert all(event["round"] > 0 for event in events(lab.out, "rolled_back"))
     until(lambda: not running(lab, "orchestration.worker"), "the workers to end", 20)
     assert not any("secret_key" in process.output() for process in lab.started)
+
+
+def test_a_run_ends_when_its_dask_scheduler_dies(lab, dask):
+    orchestrator = lab.head.gossiplab(*RUN, "--dask", dask, "--set", ENDLESS)
+    under_way(lab, orchestrator)
+    lab.scheduler.kill()
+    assert orchestrator.wait(120) == 1
+    assert orchestrator.output().splitlines()[-1].endswith("to go on: gossiplab resume out")
+    assert load(lab.out).status == "failed"
+    until(lambda: not running(lab, "orchestration.worker"), "the workers to end", 20)
 
 
 @pytest.fixture
@@ -188,7 +200,7 @@ def test_hosts_over_ssh_give_the_bits_of_one_process(lab, ssh, expected, tmp_pat
 
 
 def test_the_cluster_over_ssh_admits_no_stranger_and_ends_with_a_killed_orchestrator(lab, ssh):
-    orchestrator = lab.head.start(*ssh, *COMMAND, *RUN, "--hosts", lab.hosts[0].address, "--set", "rounds=10000000000")
+    orchestrator = lab.head.start(*ssh, *COMMAND, *RUN, "--hosts", lab.hosts[0].address, "--set", ENDLESS)
     under_way(lab, orchestrator)
     for line in lab.head.run("ss", "-Hltn").splitlines():
         stranger = lab.hosts[1].start(
@@ -199,6 +211,23 @@ def test_the_cluster_over_ssh_admits_no_stranger_and_ends_with_a_killed_orchestr
     assert orchestrator.poll() is None
     orchestrator.kill()
     until(lambda: not running(lab, "gossiplab.orchestration"), "all to end", 20)
+
+
+def test_ctrl_c_over_ssh_leaves_a_run_that_a_piped_join_file_resumes(lab, ssh, expected):
+    first = lab.hosts[0].address
+    orchestrator = lab.head.start(*ssh, *COMMAND, *RUN, "--hosts", first, "--workers", 2)
+    under_way(lab, orchestrator)
+    orchestrator.terminate()
+    assert orchestrator.wait(60) == 130
+    assert orchestrator.output().splitlines()[-1] == "Interrupted. To go on: gossiplab resume out"
+    until(lambda: not running(lab, "gossiplab.orchestration"), "all to end", 20)
+    options = ["--workers", 1, "--listen", lab.head.address, "--join-file", "join.json", "--no-report"]
+    orchestrator = lab.head.gossiplab("resume", "out", *options)
+    until((lab.head.folder / "join.json").exists, "the join file")
+    client = "ssh -F /dev/null -i .ssh/id_ed25519 -o UserKnownHostsFile=.ssh/known_hosts -o IdentitiesOnly=yes"
+    worker = lab.head.start(*ssh, "sh", "-c", f"{client} {first} {shlex.join(COMMAND)} worker /dev/stdin < join.json")
+    assert worker.wait(200) == 0, worker.output()
+    require_finished(lab, orchestrator, expected, ["host2"])
 
 
 def test_a_host_with_an_unknown_key_or_no_python_is_named(lab, ssh):

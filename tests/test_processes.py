@@ -18,7 +18,7 @@ from gossiplab.analysis import load
 from gossiplab.orchestration import resume, run, run_async
 
 slow = pytest.mark.slow
-LONG = NOISY | {"rounds": 8000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 2.0}}
+LONG = NOISY | {"rounds": 5000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 2.0}}
 ENDLESS = "rounds=1000000000"
 
 
@@ -83,7 +83,7 @@ def test_a_lost_worker_is_named_and_replaced(start, tmp_path, expected, number):
     assert f"pid {workers[0].pid}" in said
     assert len(pids(out)) == 3
     assert_same_bits(load(out), expected)
-    assert load(out).manifest["socket_messages"] == 2 * 8000
+    assert load(out).manifest["socket_messages"] == 2 * 5000
 
 
 @slow
@@ -93,6 +93,7 @@ def test_with_no_retries_a_lost_worker_ends_the_run(start, tmp_path, expected):
     code, said = ending(process, out)
     assert (code, status(out)) == (1, "failed")
     assert "was ended by SIGKILL" in said
+    assert f"gossiplab resume {out}" in said
     assert load(out).metrics.height
     assert_same_bits(resume(out, workers=1, report=False), expected)
 
