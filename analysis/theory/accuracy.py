@@ -4,21 +4,29 @@ import math
 from typing import Any
 
 from ...agents.extrapolation import Extrapolation
-from .budget import Withheld, optional
+from .budget import Budget, Withheld, finite, optional
 from .forecast import Forecast
 from .model import Model
 
 _STATIONARY = 0.9  # the share of the accuracy that bias and noise may take; the start's remainder has the rest
 _TRIALS = 25
+_QUICK = 1e8
 
 
 def suggestion(model: Model, accuracy: float, extrapolation: Extrapolation) -> dict[str, Any]:
     """For a root mean square distance to θ*, over agents and replicates, of `accuracy`."""
-    step, goal = model.sampled_step / 4, _STATIONARY * accuracy
+    step = finite(model.sampled_step / 4)
     model.require_fixed()
     if not step > 0:
         raise Withheld("no step is known to be safe on this W; set `lazy` above 0")
-    refusal = Withheld(f"no step is predicted to reach {accuracy:g}, which may be below what float64 resolves")
+    # Most of the way is found without the costly predictions.
+    quick = Model(model.objective, model.topology, model.algorithm, Budget(_QUICK, True))
+    near = optional(lambda: _search(quick, accuracy, extrapolation, step))
+    return _search(model, accuracy, extrapolation, near["step"] if near else step)
+
+
+def _search(model: Model, accuracy: float, extrapolation: Extrapolation, step: float) -> dict[str, Any]:
+    goal = _STATIONARY * accuracy
     for _ in range(_TRIALS):
         step = _rounded(step, math.floor)
         *_, series = Forecast(model, step, extrapolation).series.values()
@@ -38,7 +46,7 @@ def suggestion(model: Model, accuracy: float, extrapolation: Extrapolation) -> d
             shrink *= 0.95
         if (step := step * shrink) * model.batch_smoothness < 1e-13:
             break
-    raise refusal
+    raise Withheld(f"no step that float64 resolves is predicted to reach {accuracy:g}")
 
 
 def _rounded(value: float, way: Any) -> float:
