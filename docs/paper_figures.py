@@ -5,22 +5,26 @@
 The runs go under FOLDER (runs/papers by default), and those that are there already are reused.
 """
 
+import io
 import sys
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from gossiplab.analysis import load
 from gossiplab.analysis.figures import canvas
 from gossiplab.orchestration import check, run
 
 RUNS = Path(sys.argv[1] if sys.argv[1:] else "runs/papers")
+HERE = Path(__file__).parent
+LEVELS = ("bias", 1), ("graph_variance", 0.5)
 GRAPHS = ["complete", "clusters", "ring"]
 
 
-def result(name):
-    return load(RUNS / name) if (RUNS / name).exists() else run(name, RUNS / name, report=False)
+def result(name, source=None, overrides=None):
+    return load(RUNS / name) if (RUNS / name).exists() else run(source or name, RUNS / name, overrides, report=False)
 
 
 def panels(rows, columns, width, height, **options):
@@ -28,7 +32,9 @@ def panels(rows, columns, width, height, **options):
 
 
 def save(axes, name):
-    axes[0, 0].figure.savefig(Path(__file__).parent / "figures" / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})
+    """In 128 colours, which makes the file a third of the size."""
+    picture = Image.open(io.BytesIO(canvas.render(axes[0, 0], "png", dpi=90))).convert("RGB")
+    picture.quantize(128, Image.Quantize.FASTOCTREE).save(HERE / "figures" / f"{name}.png", optimize=True)
 
 
 def slope(x, y):
@@ -87,9 +93,6 @@ def figure2():
     print("seeds with a gain under 20:", (plain < 20 * extrapolated).sum())
 
 
-LEVELS = ("bias", 1), ("graph_variance", 0.5)
-
-
 def bias_against_step():
     sweep, axes = result("bias_against_step"), panels(1, 1, 6, 4.2)
     sweep.plot("bias", axes[0, 0], title="")
@@ -97,6 +100,16 @@ def bias_against_step():
         biases = [cell.tails[series].bias.value for cell in sweep.runs]
         print(series, f"slope {slope([cell.step for cell in sweep.runs], biases):.3f}")
     save(axes, "bias_against_step")
+
+
+def noise_bias():
+    settings = {"problem.stream": "iid", "network.graph": "complete", "rounds": 2_500_000, "replicates": 64}
+    settings |= {"algorithm": {"kind": "dsgd", "step": 0.05}, "record": {"points": 2, "tail": 0.95}}
+    cell = result("noise_bias", HERE.parent / "tests/reference/logistic.toml", settings)
+    shifts = (cell.tail_mean["step"] - cell.theory["fixed_point"]).mean(axis=1)
+    print(
+        "noise bias", shifts.mean(axis=0), "±", shifts.std(axis=0, ddof=1) / 8, "predicted", cell.theory["noise_bias"]
+    )
 
 
 def contraction():
@@ -120,7 +133,13 @@ def nonconvex_rate():
             rounds, (values,) = cell.curve(metric)
             mean, name = values.mean(axis=0), settings["network.schedule"]
             levels = np.interp(horizons, rounds, mean)
-            ax.loglog(rounds[1:], mean[1:], color=colour, label=f"{name}: slope {slope(horizons, levels):.2f}")
+            ax.loglog(
+                rounds[1:],
+                mean[1:],
+                "-" if name == "static" else "--",
+                color=colour,
+                label=f"{name}: slope {slope(horizons, levels):.2f}",
+            )
             print(metric, name, f"slope {slope(horizons, levels):.3f}")
         law = np.log(horizons) / np.sqrt(horizons)
         ax.loglog(horizons, 1.6 * levels[0] * law / law[0], "k:", label=f"log T/√T: slope {slope(horizons, law):.2f}")
@@ -130,5 +149,5 @@ def nonconvex_rate():
 
 
 if __name__ == "__main__":
-    for draw in figure1, figure2, bias_against_step, contraction, nonconvex_rate:
+    for draw in figure1, figure2, bias_against_step, noise_bias, contraction, nonconvex_rate:
         draw()

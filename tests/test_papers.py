@@ -68,7 +68,6 @@ def test_the_noise_bias_is_that_of_proposition_4_5(go):
     run = go(REFERENCE / "logistic.toml", settings | {"network.graph": "complete", "algorithm.step": 0.05})
     shifts = (run.tail_mean["step"] - run.theory["fixed_point"]).mean(axis=1)
     assert (np.abs(shifts.mean(axis=0)) > 10 * shifts.std(axis=0, ddof=1) / 8).all()
-    print(shifts.mean(axis=0), shifts.std(axis=0, ddof=1) / 8, run.theory["noise_bias"])
     assert_agrees(shifts, run.theory["noise_bias"])
     ring = go(REFERENCE / "logistic.toml", settings)
     assert_agrees(ring.tail_mean["step"] - ring.theory["fixed_point"], ring.theory["graph_noise_bias"], slack=0.02)

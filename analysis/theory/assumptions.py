@@ -45,8 +45,7 @@ def contraction(model: Model, step: float) -> float:
         raise Withheld("this is proved for `dsgd` with a constant step and no momentum")
     if model.broken or network.faults.change_links or network.faults.slow.active or not model.topology.stochastic(1):
         raise Withheld("this needs a doubly stochastic W_t and no faults")
-    if model.local.sampling not in ("iid", "exact"):
-        raise Withheld("this is proved for independent samples")
+    model.require_independent()
     if not _convex(model)[0]:
         raise Withheld("this needs the gradients of strongly convex objectives")
     if step * (smoothness := model.batch_smoothness) >= 2:

@@ -164,5 +164,7 @@ class Model:
     def require_independent(self) -> None:
         if self.local.sampling == "markov":
             raise Withheld("this holds for independent samples, and here they follow a Markov chain")
+        if self.local.sampling == "shuffled":
+            raise Withheld("this holds for independent samples, and shuffled epochs are not")
         if self.local.sampling == "unknown":
             raise Withheld("the noise of this problem is not known")
