@@ -76,6 +76,12 @@ def test_dropout_is_on_in_training_and_off_in_metrics(go, torch):
     assert result.metrics.filter(round=0, series="step")["loss"].n_unique() == 1
 
 
+def test_a_part_in_evaluation_mode_stays_in_it(go, torch):
+    module = torch.nn.Sequential(layers().eval(), torch.nn.BatchNorm1d(10).eval())
+    result = go(ring({"object": module, "loss": "cross_entropy", "stream": "full"}))
+    np.testing.assert_array_equal(*result.final["step"])
+
+
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_made_module_starts_from_its_weights_and_keeps_them(go, torch, workers):
     module = layers()

@@ -62,7 +62,7 @@ class Batch:
         return out
 
     def take(self, chosen: np.ndarray) -> "Batch":
-        rows = self.rows and (self.rows[0][chosen], self.rows[1][chosen])
+        rows = self.rows and (read_only(self.rows[0][chosen]), read_only(self.rows[1][chosen]))
         return replace(self, agents=self.agents[chosen], keys=self.keys[chosen], rows=rows, draws=0)
 
 

@@ -44,7 +44,7 @@ class Rows:
     def take(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self.features[picks.ravel()]
         features = features.toarray() if sparse.issparse(features) else features
-        return features.reshape(*picks.shape, self.width), self.targets[picks]
+        return read_only(features.reshape(*picks.shape, self.width)), read_only(self.targets[picks])
 
     def gathering(self, lanes: Lanes, picks: np.ndarray) -> tuple[Stage, tuple[np.ndarray, np.ndarray]]:
         """A stage that copies each lane's picked rows, and the arrays that it fills."""
@@ -54,12 +54,13 @@ class Rows:
         def densify(*_: int) -> None:
             features[...], targets[...] = self.take(np.broadcast_to(picks, (*lanes.shape[:3], shape[1])).reshape(shape))
 
+        filled = read_only(features), read_only(targets)
         if sparse.issparse(self.features):
-            return PythonStage(densify), (features, targets)
+            return PythonStage(densify), filled
         return Stage(
             _gather, **lanes.sizes, picks=picks, batch=shape[1], width=self.width, features=self.features,
             targets=self.targets, features_out=features, targets_out=targets,
-        ), (features, targets)  # fmt: skip
+        ), filled  # fmt: skip
 
 
 def _gather(
@@ -107,7 +108,7 @@ class Scan:
             return None
         data = self._kept.get(block)
         if data is None or len(data[0]) < lanes * len(picks):
-            data = [read_only(part) for part in self._rows.take(np.tile(picks, (lanes, 1)))]
+            data = self._rows.take(np.tile(picks, (lanes, 1)))
             room = 4 * _MOST_VALUES + self._rows.features.size - sum(kept[0].size for kept in self._kept.values())
             self._kept |= {block: data} if data[0].size <= room else {}
         return tuple(part[: lanes * len(picks)] for part in data)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...network.errors import InputError
+from ...network.errors import InputError, RunError
 from ...network.links import Share
 from ...network.randomness import keys
 from ..data import Dataset
@@ -119,7 +119,14 @@ class OwnObjective(Objective):
 
     def _try(self) -> None:
         functions, (theta, batch) = self.functions, self.trial()
-        functions.direction(theta, batch)
+        try:
+            functions.direction(theta, batch)
+        except RunError as error:
+            rows = f" and batch.features {batch.features.shape}" if batch.rows else ""
+            raise RunError(
+                f"{error}\nThis was a trial before the run, in which theta has the shape {theta.shape}{rows}: a row "
+                f"for each of batch.agents = {batch.agents.tolist()}."
+            ) from None
         self.noisy = batch.draws > 0 and not self.problem.exact_in_metrics
         direction = require_pure(functions.name, functions.direction, batch, theta)
         if functions.offers("loss"):

@@ -150,18 +150,26 @@ class Model:
         torch.nn.utils.vector_to_parameters(self._flat, self._parameters)  # they become views of the flat vector
         self._values = self._flat.numpy()
         self.initial, self.dimension = self._values.astype(float), len(self._values)
+        if not module.training:
+            module.train()
+        self._trained = [(part, part.training) for part in module.modules()]  # a part that was frozen stays so
         self._buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
 
     def in_double_precision(self) -> "Model":
+        self._set_mode(True)
         criterion = copy.deepcopy(self._criterion) if isinstance(self._criterion, self._torch.nn.Module) else None
         module = copy.deepcopy(self.module).double()
         own = getattr(self._criterion, "__self__", None) is self.module
         return Model(module, None if own else criterion.double() if criterion else self._criterion, self.task, self.l2)
 
+    def _set_mode(self, training: bool) -> None:
+        if self.module.training != training:
+            for part, trained in self._trained:
+                part.training = training and trained
+
     def _outputs(self, theta: np.ndarray, batch: Batch) -> Iterator[tuple[Any, Any]]:
         torch, seeds = self._torch, batch.integers(2**53).tolist()
-        if self.module.training != batch.training:
-            self.module.train(batch.training)
+        self._set_mode(batch.training)
         for point, features, targets, seed in zip(theta, batch.features, batch.targets, seeds, strict=True):
             self._values[:] = point
             torch.default_generator.manual_seed(seed)  # for dropout
