@@ -231,6 +231,18 @@ def test_a_prediction_whose_assumptions_fail_is_left_out_with_its_reason(overrid
     assert cause in capsys.readouterr().out
 
 
+def test_the_bias_of_td_keeps_its_slope_at_a_tiny_step():
+    small, tiny = (check(REFERENCE / "td.toml", {"algorithm.step": step})["series"]["step"] for step in (1e-4, 1e-7))
+    assert tiny["bias"] == pytest.approx(small["bias"] / 1000, rel=1e-3)
+
+
+def test_a_step_that_overflows_gives_reasons_and_no_error():
+    overrides = {"agents": 210, "network.graph": "ring", "problem": {"kind": "td"}, "algorithm.step": 1e200}
+    table = check(QUADRATIC, overrides)
+    assert table["fixed_point"] is None
+    assert_every_null_has_a_reason(table)
+
+
 def test_dsa_loses_stability_where_its_bound_says():
     alike = {"agents": 4, "network.graph": "ring", "algorithm.kind": "dsa", "problem.condition": 1.0}
     assert check(QUADRATIC, alike | {"algorithm.step": 0.666})["fixed_point"]
@@ -284,6 +296,7 @@ def test_a_large_complete_graph_is_never_listed():
     assert table["linearised_variance"] == pytest.approx(np.trace(table["covariance"]), rel=0.05)
 
 
+@pytest.mark.slow
 def test_an_expanders_spectrum_is_found_by_iteration():
     plan = plan_of({"agents": 1500, "network.graph": {"kind": "random_regular", "degree": 8}})
     table, values = plan.predict(thorough=True).table, np.linalg.eigvalsh(plan.topology.weights.matrix.toarray())

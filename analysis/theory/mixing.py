@@ -68,7 +68,10 @@ class Mixing:
         from scipy.sparse import linalg
 
         self.budget.require(1000 * self.size + 0.1 * self._envelope, "factorising W")
-        return linalg.splu(sparse.csc_array(sparse.diags_array(diagonal) - self._matrix), diag_pivot_thresh=0).solve
+        try:
+            return linalg.splu(sparse.csc_array(sparse.diags_array(diagonal) - self._matrix), diag_pivot_thresh=0).solve
+        except RuntimeError as singular:  # what the dense branch raises, too
+            raise np.linalg.LinAlgError from singular
 
     def rough_resolvent(self, shift: float) -> Operator:
         """((1 + shift) I − W)⁻¹ on values that sum to zero; just a scaling on a graph that mixes fast anyway."""
