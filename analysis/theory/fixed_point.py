@@ -137,8 +137,7 @@ class Equation:
             return weighted + law * (rough(total) - total)[:, None]
 
         target = -unbalanced(law * model.consensus[:, None], rewards=True)
-        tolerance = np.clip(1e-14 / (self.step * model.least_curvature), 1e-11, 1e-4)  # a slow mean magnifies rounding
-        solution, solved = solve(unbalanced, target, guess, tolerance, min(self.budget.allowance / product, 3000))
+        solution, solved = solve(unbalanced, target, guess, 1e-11, min(self.budget.allowance / product, 3000))
         if not solved:
             raise Withheld("the iteration for the exact mean did not converge in the effort allowed at this size")
         return solution.sum(axis=1)
