@@ -126,8 +126,8 @@ class Equation:
         else:
             rough = self.rough_inverse(float(np.trace(model.mean_jacobian)) / model.dimension)
 
-        def unbalanced(weighted: np.ndarray, rewards: bool = False) -> np.ndarray:
-            carried, directions = local.flows(weighted, rewards)
+        def unbalanced(weighted: np.ndarray) -> np.ndarray:
+            carried, directions = local.flows(weighted, rewards=False)
             moved = self.imbalance(carried.reshape(agents, -1), directions.reshape(agents, -1))
             return weighted - carried + moved.reshape(weighted.shape)
 
@@ -136,7 +136,9 @@ class Equation:
             total = weighted.sum(axis=1)
             return weighted + law * (rough(total) - total)[:, None]
 
-        target = -unbalanced(law * model.consensus[:, None], rewards=True)
+        # At Θ* all but the directions cancel. Computing that zero would leave rounding, which 1/γ magnifies.
+        pulls = local.flows(law * model.consensus[:, None], rewards=True)[1].reshape(agents, -1)
+        target = -self.imbalance(np.zeros_like(pulls), pulls).reshape(agents, local.states, -1)
         solution, solved = solve(unbalanced, target, guess, 1e-11, min(self.budget.allowance / product, 3000))
         if not solved:
             raise Withheld("the iteration for the exact mean did not converge in the effort allowed at this size")
