@@ -28,7 +28,7 @@ class Rule:
             raise InputError(
                 f'`state` of {label} should be distinct names with "theta" first, as in ("theta", "speed")'
             )
-        self.channels = dict.fromkeys(channels, "d") if _names(channels) else channels
+        self.channels: Any = dict.fromkeys(channels, "d") if _names(channels) else channels
         if not isinstance(self.channels, dict) or not self.channels or set(self.channels.values()) - {"d", 1}:
             raise InputError(f'`channels` of {label} should give each a width, as in {{"theta": "d", "mass": 1}}')
         self.needs = getattr(own, "needs", "doubly")

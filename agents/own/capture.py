@@ -123,7 +123,8 @@ class _Writer:
         kind = type(value)
         if not own(kind) and not f"{kind.__module__}.{kind.__name__}".startswith(_PLAIN):
             raise UncapturedError(f"it holds a {kind.__module__}.{kind.__name__}, which is not plain state")
-        maker, arguments, state, items, pairs = (*value.__reduce_ex__(4), None, None, None)[:5]
+        recipe: Any = (*value.__reduce_ex__(4), None, None, None)
+        maker, arguments, state, items, pairs = recipe[:5]
         new = maker is vars(copyreg)["__newobj__"]
         maker = f"{self.expression(kind)}.__new__" if new else self.expression(maker)
         arguments = ", ".join(map(self.expression, arguments))

@@ -143,9 +143,9 @@ class Code(Settings):
         return value(self.object), {k: value(v["object"]) if refers(v) else v for k, v in self.options.items()}
 
     def make(self, fresh: bool = False) -> Any:
-        return self.construct(*self.resolved(fresh))
+        return self.made_from(*self.resolved(fresh))
 
-    def construct(self, maker: Any, options: dict[str, Any]) -> Any:
+    def made_from(self, maker: Any, options: dict[str, Any]) -> Any:
         if not (inspect.isclass(maker) or inspect.isroutine(maker)):
             if options:
                 raise InputError(f"{self.label} is already made, so it takes no `options`; give its class")

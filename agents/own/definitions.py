@@ -55,7 +55,8 @@ def functions_in(value: Any) -> list[FunctionType]:
     if isinstance(value, property):
         return [function for part in (value.fget, value.fset) for function in functions_in(part)]
     value = value.func if isinstance(value, cached_property) else value
-    inner = inspect.unwrap(value) if callable(value) or isinstance(value, classmethod) else None
+    value = value.__func__ if isinstance(value, classmethod) else value
+    inner = inspect.unwrap(value) if callable(value) else None
     written = isinstance(inner, FunctionType) and own(inner) and inner.__code__.co_filename != "<string>"
     return [inner] if written else []  # pyright: ignore[reportReturnType]
 

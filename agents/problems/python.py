@@ -42,7 +42,7 @@ class OwnProblem(Problem, Code):
         raise NotImplementedError
 
     def task_of(self, functions: Functions) -> Task:
-        task = self.task or getattr(functions.own, "task", "real")
+        task: Any = self.task or getattr(functions.own, "task", "real")
         if task not in get_args(Task):
             raise InputError(f"the `task` of {self.label} is {task!r}; choose from {', '.join(get_args(Task))}")
         return task
@@ -105,8 +105,8 @@ class Python(OwnProblem):
     def functions(self, seed: int, fresh: bool = False) -> Functions:
         return Functions(self.make(fresh), self.label) if fresh else self._functions
 
-    def construct(self, maker: Any, options: dict[str, Any]) -> Any:
+    def made_from(self, maker: Any, options: dict[str, Any]) -> Any:
         if inspect.isroutine(maker) and "theta" in inspect.signature(maker).parameters:  # the gradient itself
             name = "update" if maker.__name__ == "update" else "gradient"
             return SimpleNamespace(**{name: partial(maker, **options)})
-        return super().construct(maker, options)
+        return super().made_from(maker, options)

@@ -41,10 +41,10 @@ def _torch() -> Any:
 class Loss(Code):
     """A function of (outputs, targets), or a class of such functions."""
 
-    def construct(self, maker: Any, options: dict[str, Any]) -> Any:
+    def made_from(self, maker: Any, options: dict[str, Any]) -> Any:
         if inspect.isroutine(maker):
             return (lambda outputs, targets: maker(outputs, targets, **options)) if options else maker
-        return super().construct(maker, options)
+        return super().made_from(maker, options)
 
 
 def _loss(value: Any, info: ValidationInfo) -> Any:
@@ -92,7 +92,7 @@ class Torch(OwnProblem):
         with _alone() as torch:
             maker, options = self.resolved(fresh)
             torch.default_generator.manual_seed(int(keys(seed, "module")))
-            module = self.construct(maker, options)
+            module = self.made_from(maker, options)
             if not isinstance(module, torch.nn.Module):
                 raise InputError(f"{self.label} should be a torch.nn.Module, not {type(module).__name__}")
             loss = self.loss.make(fresh) if isinstance(self.loss, Loss) else self.loss
