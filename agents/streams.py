@@ -20,6 +20,7 @@ KEY = "problem.stream"
 
 
 class Stream(Choice):
+    default_kind = "iid"
     markov: ClassVar[bool] = False
 
     def law(self, counts: np.ndarray) -> np.ndarray | None:

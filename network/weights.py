@@ -51,6 +51,7 @@ class Weights:
 
 
 class WeightRule(Choice):
+    default_kind = "metropolis"
     lazy: Fraction = 0.0
 
     def rule(self, senders: np.ndarray, receivers: np.ndarray, largest: np.ndarray) -> np.ndarray:
