@@ -1,10 +1,8 @@
 """Reading a scenario: the file, its overrides, and the cells of its sweep."""
 
 import itertools
-import json
 import math
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +16,11 @@ from ..agents.own.sources import importing
 from ..network.errors import InputError
 from .bundled import locate
 from .inputs import anchored
+from .labels import distinct, label_of
 from .scenario import Scenario, explain
+from .scenario_file import line_of, read_scenario
 
 MOST_CELLS = 10_000
-_LARGEST_FILE = 64 * 2**20
 
 Source = str | Path | Scenario | Mapping[str, Any]
 
@@ -42,7 +41,7 @@ class Study:
         if isinstance(source, str | Path):
             path = locate(source)
             self.label, self.stem, self._folder = str(source), path.stem, path.parent.resolve()
-            self._text, table = _read(path)
+            self._text, table = read_scenario(path)
         else:
             self.label, self.stem, self._folder = "the scenario", "run", Path.cwd()
             table = source.table(defaults=False) if isinstance(source, Scenario) else dict(source)
@@ -79,7 +78,7 @@ class Study:
             axes[key] = [anchored(value, *folders, key=key) for value in values]
             self._labels.pop(key, None)
             if not all(map(plain, axes[key])):  # saving these turns them into paths, which would rename the cells
-                self._labels[key] = _distinct([_label(value) for value in axes[key]])
+                self._labels[key] = distinct([label_of(value) for value in axes[key]])
         axes = {key: axes[key] for key in (order if isinstance(order, list) else []) if key in list(axes)} | axes
         for key, names in _flattened(labels if isinstance(labels, dict) else {"": labels}, lambda key: True):
             if (
@@ -123,10 +122,10 @@ class Study:
         for index, ((number, case), *values) in enumerate(combinations):
             changes = {key: value for key, value in case.items() if key != "name"}
             settings: dict[str, Any] = {"case": str(case.get("name", number))} if self._cases else {}
-            settings |= {key: value if plain(value) else _label(value) for key, value in changes.items()}
+            settings |= {key: value if plain(value) else label_of(value) for key, value in changes.items()}
             for key, (place, value) in zip(self._axes, values, strict=True):
                 changes[key], settings[key] = value, self._labels[key][place] if key in self._labels else value
-            labels = [_label(value) for key, value in settings.items() if key == "case" or key in self._axes]
+            labels = [label_of(value) for key, value in settings.items() if key == "case" or key in self._axes]
             slug = re.sub(r"[^A-Za-z0-9.]+", "-", " ".join(labels)).strip("-.")[:60]
             folder = f"{index:0{len(str(len(combinations) - 1))}}-{slug}" if self.swept else ""
             with self.explaining(settings):
@@ -150,27 +149,11 @@ class Study:
             key, place = error.key or "", self.label
             if any(f"{key}.".startswith(f"{given}.") or given.startswith(f"{key}.") for given in self._overridden):
                 place += ", as overridden"
-            elif line := _line_of(key, self._text, settings or {}):
+            elif line := line_of(key, self._text, settings or {}):
                 place += f", line {line}"
             if settings:
-                place += ", in the cell " + ", ".join(f"{name} = {_label(value)}" for name, value in settings.items())
+                place += ", in the cell " + ", ".join(f"{name} = {label_of(value)}" for name, value in settings.items())
             raise InputError(": ".join(filter(None, [place, key, str(error)]))) from None
-
-
-def _read(path: Path) -> tuple[str, dict[str, Any]]:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"{path} is over 64 MB; put large arrays in files of their own")
-        text = path.read_text(encoding="utf-8-sig")
-        return text, tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, which TOML requires; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}; write key = value, with text in straight quotes and a decimal point"
-        ) from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _copied(value: Any) -> Any:
@@ -196,43 +179,11 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     for name in parents:
         inner = table.get(name)
+        if not isinstance(inner, dict | str | bool | None):  # replacing it would drop the number unseen
+            raise InputError(
+                f"`{name}` is not written as a table, so this cannot be set in it; set all of `{name}`", key
+            )
         if not isinstance(inner, dict):
             table[name] = {"kind": inner} if isinstance(inner, str) else {}
         table = table[name]
     table[last] = value
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, dict):
-        items = sorted(value.items(), key=lambda pair: isinstance(pair[1], dict))  # as saving it would order them
-        return " ".join(_label(item) if key in ("kind", "object") else f"{key}={_label(item)}" for key, item in items)
-    if isinstance(value, str):
-        return value.rpartition("/")[2] if value.startswith("/") else str(value)
-    if isinstance(value, np.ndarray):
-        return "array " + "x".join(map(str, value.shape))
-    if plain(value):
-        return json.dumps(value)[:40]
-    return name if isinstance(name := getattr(value, "name", None), str) and name else type(value).__name__
-
-
-def _distinct(labels: list[str]) -> list[str]:
-    repeated = len(set(labels)) < len(labels)
-    return [f"{label} {number}" if repeated else label for number, label in enumerate(labels, 1)]
-
-
-def _line_of(key: str, text: str, swept: Mapping[str, Any]) -> int | None:
-    """The line that sets the longest beginning of `key`."""
-    in_sweep = key.startswith("sweep") or any(f"{key}.".startswith(f"{name}.") for name in swept)
-    wanted, section, best = f"{key.removeprefix('sweep.')}.", "", (0, None)
-    for number, line in enumerate(text.split("\n"), 1):
-        if header := re.match(r"\s*\[+\s*([A-Za-z_][\w.]*)\s*\]", line):
-            section = name = f"{header[1]}."
-        elif setting := re.match(r"""\s*([\w."'-]+)\s*=""", line):
-            name = section + re.sub("[\"']", "", setting[1]) + "."
-        else:
-            continue
-        if section.startswith("sweep.") == in_sweep:
-            name = name.removeprefix("sweep.").removeprefix("cases.")
-            if wanted.startswith(name) and len(name) > best[0]:
-                best = len(name), number
-    return best[1]

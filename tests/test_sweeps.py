@@ -4,6 +4,7 @@ import pytest
 from support import REFERENCE, assert_same_bits, gossiplab
 
 from gossiplab.analysis import load
+from gossiplab.orchestration import InputError
 from gossiplab.orchestration.study import Study
 
 BASE = (REFERENCE / "quadratic.toml").read_text()
@@ -49,6 +50,11 @@ def test_an_override_wins_over_the_sweep_and_a_table_replaces(write):
     assert chosen(Study(path, {"rounds": 7, "algorithm.step": 0.5})) == [("dsa", 0.5, 7), ("extra", 0.5, 7)]
     graph = Study(path, {"network.graph": "clusters", "network.graph.count": 2}).cells[0].scenario.network.graph
     assert graph.table() == {"kind": "clusters", "count": 2}
+
+
+def test_a_key_cannot_be_set_inside_a_number_which_it_would_erase(write):
+    with pytest.raises(InputError, match="set all of `offline`"):
+        Study(write(BASE), {"network.faults.offline": 0.1, "network.faults.offline.duration": 3})
 
 
 def test_a_file_saved_on_windows_reads_the_same(write):

@@ -101,3 +101,17 @@ def test_after_the_settling_rounds_a_tenth_of_the_bias_is_left(go):
     table = check(QUADRATIC, exact)
     run = go(QUADRATIC, exact | {"rounds": table["settling_rounds"]})
     assert 0.005 < run.metrics["fixed_point_error"][-1] / table["series"]["step"]["bias"] < 0.11
+
+
+def test_a_suggested_step_reaches_its_accuracy_on_a_ring_too_large_for_the_covariance_with_the_graph(go):
+    problem = {"kind": "quadratic", "noise": 1.0, "populations": 1}
+    scenario = {
+        "agents": 3000,
+        "rounds": 1,
+        "network": {"graph": "ring"},
+        "problem": problem,
+        "algorithm": {"step": 0.1},
+    }
+    advice = check(scenario, accuracy=0.05)["accuracy"]["plain"]
+    result = go(scenario, {"algorithm.step": advice["step"], "rounds": advice["rounds"], "record.points": 2})
+    assert result.metrics["squared_error"][-1] <= 0.05**2

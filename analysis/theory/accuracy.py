@@ -5,7 +5,7 @@ from typing import Any
 
 from ...agents.extrapolation import Extrapolation
 from .budget import Budget, Withheld, finite, optional
-from .forecast import Forecast
+from .forecast import Forecast, Series
 from .model import Model
 
 _STATIONARY = 0.9  # the share of the accuracy that bias and noise may take; the start's remainder has the rest
@@ -35,7 +35,7 @@ def _search(model: Model, accuracy: float, extrapolation: Extrapolation, step: f
         if first.stable is False or slow:
             step /= 3
             continue
-        bias, noise = math.sqrt(series.squared_bias), math.sqrt(series.variance)
+        bias, noise = math.sqrt(series.squared_bias), math.sqrt(_variance(series))
         if math.hypot(bias, noise) <= goal:
             rounds = int(_rounded(series.rounds_until(accuracy - goal), math.ceil))
             return {"step": step, "rounds": rounds, "bias": bias, "noise": noise}
@@ -47,6 +47,19 @@ def _search(model: Model, accuracy: float, extrapolation: Extrapolation, step: f
         if (step := step * shrink) * model.batch_smoothness < 1e-13:
             break
     raise Withheld(f"no step that float64 resolves is predicted to reach {accuracy:g}")
+
+
+def _variance(series: Series) -> float:
+    """Without the covariance with the graph, a bound: first order alone is far too low on a sparse graph."""
+    model = series.model
+    if optional(lambda: series.graph_covariance) is not None:
+        return series.variance
+    # Each round's noise, which gossip averages away at the rate ρ ([V] Lemma 4.3); at worst, no averaging at all.
+    kick = model.noise * sum(abs(weight) * series.chains[level].effective_step for level, weight in series.mix.items())
+    memory = 1 + 2 * model.mixing_time if model.local.sampling == "markov" else 1
+    rho = optional(lambda: model.mixing.rho)
+    disagreement = math.inf if rho is None or rho >= 1 else memory * kick**2 / (1 - rho**2)
+    return series.variance + min(disagreement, (model.agents - 1) * series.variance)
 
 
 def _rounded(value: float, way: Any) -> float:
