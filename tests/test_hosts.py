@@ -17,7 +17,12 @@ from gossiplab.analysis import load
 from gossiplab.orchestration import run
 
 pytestmark = pytest.mark.slow
-SCENARIO = NOISY | {"rounds": 4000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 3.0}}
+# Each point costs a call on the workers, so the run lasts long enough to be disturbed however fast a round is.
+SCENARIO = NOISY | {
+    "rounds": 4000,
+    "record": {"points": 2000, "checkpoint_seconds": 0.1},
+    "placement": {"patience": 3.0},
+}
 RUN = ["run", "scenario.toml", "--out", "out", "--no-report"]
 ENDLESS = "rounds=10000000000"
 PORTS = "7000-7009"

@@ -18,7 +18,8 @@ from gossiplab.analysis import load
 from gossiplab.orchestration import resume, run, run_async
 
 slow = pytest.mark.slow
-LONG = NOISY | {"rounds": 5000, "record": {"checkpoint_seconds": 0.1}, "placement": {"patience": 2.0}}
+# Each point costs a call on the workers, so the run lasts long enough to be disturbed however fast a round is.
+LONG = NOISY | {"rounds": 5000, "record": {"points": 1000, "checkpoint_seconds": 0.1}, "placement": {"patience": 2.0}}
 ENDLESS = "rounds=1000000000"
 
 
