@@ -52,8 +52,8 @@ class Estimate(NamedTuple):
 
     @property
     def resolved(self) -> bool:
-        """Whether it stands two standard errors clear of zero."""
-        return self.value > 2 * (self.standard_error or 0.0)
+        """Whether its interval is clear of zero. Student's widest is 12.7 standard errors, which spares an import."""
+        return self.value > 13 * (self.standard_error or 0.0) or bool(self.interval[0])
 
     def root(self) -> "Estimate":
         root = math.sqrt(self.value)

@@ -61,7 +61,7 @@ def key(runs: list[Run]) -> str:
         return "Noise: the spread around the tail's mean." * any(tail.variance for tail in tails)
     text = "Bias: from θ* to the tail's mean, ± one standard error. Noise: the spread around that mean."
     if any(tail.bias and tail.bias.spread and not tail.bias.resolved for tail in tails):
-        text += "\nA bias shown with < is within two standard errors of 0; the bound is two above its estimate."
+        text += "\nA bias shown with < cannot be told from 0: the bound is the top of its 95% interval."
     return text
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from . import findings
 from .curves import cost_rows, decades
-from .estimates import Estimate
 from .levels import comparison_rows
 from .results import Run
 from .sweeps import Several
@@ -52,9 +51,15 @@ def _sheet(heading: str, rows: list[dict[str, str]], note: str = "") -> list[She
 
 
 def _labelled(result: Measured, table: Any) -> list[tuple[dict[str, str], dict[str, Any]]]:
-    """Each run's own rows, behind its label where there are several."""
-    labels = [{"run": shortened(name, 70)} for name in result.labels] if isinstance(result, Several) else [{}]
-    return [(name, row) for name, run in zip(labels, result.runs, strict=True) for row in table(run)]
+    """Each run's own rows. Of several, each has its label, and the halved chains are left to the CSV files."""
+    if not isinstance(result, Several):
+        return [({}, row) for row in table(result)]
+    return [
+        ({"run": shortened(name, 70)}, row)
+        for name, run in zip(result.labels, result.runs, strict=True)
+        for row in table(run)
+        if "/" not in row["series"]
+    ]
 
 
 def overview(result: Measured) -> list[Sheet]:
@@ -71,7 +76,7 @@ def against_theory(result: Measured) -> list[Sheet]:
             clear = row["ratio"] is not None and 1e-6 < row["ratio"] < 1e6 and low != 0
             rows.append(name | {
                 "series": row["series"], "quantity": title(row["quantity"]), "predicted": number(row["predicted"]),
-                "measured": measured(Estimate(row["measured"], row["measured_se"])),
+                "measured": f"< {number(high, 2)}" if high and not low else with_error(row["measured"], row["measured_se"]),
                 "95% interval": ABSENT if low is None else f"{number(low, digits)} to {number(high, digits)}",
                 "ratio": number(row["ratio"]) if clear else ABSENT,
             })  # fmt: skip
@@ -134,6 +139,7 @@ def slopes(several: Several) -> list[Sheet]:
             "points": number(row["cells"]), "left out as not settled": number(row["unsettled"] or None),
         }
         for row in several.slopes.to_dicts()
+        if "/" not in row["series"]
     ]  # fmt: skip
     return _sheet("Slopes", rows, "Least squares on logarithmic axes, among runs that are otherwise alike.")
 

@@ -103,7 +103,7 @@ def with_error(value: float | None, error: float | None) -> str:
 def measured(estimate: Estimate | None) -> str:
     """A size that noise could explain is given as a bound, so that nobody quotes it as zero."""
     if estimate and estimate.standard_error and not estimate.resolved:
-        return f"< {number(estimate.value + 2 * estimate.standard_error, 2)}"
+        return f"< {number(estimate.interval[1], 2)}"
     return with_error(estimate.value, estimate.standard_error) if estimate else ABSENT
 
 

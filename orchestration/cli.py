@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
+import io
 import json
 import sys
 import tomllib
@@ -199,6 +200,9 @@ def worker(
 
 
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:  # Greek letters must not fail under an ASCII locale
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
     except (InputError, RunError, OSError) as error:

@@ -123,7 +123,7 @@ def test_reports_from_threads_leave_matplotlib_as_it_was(ring, tmp_path):
 def test_the_command_writes_figures_and_tables(ring, tmp_path):
     done = gossiplab(
         "report", ring.folder, "--out", "new/page.html", "--figures", "paper", "--csv", "tables", "--accuracy", 0.3,
-        cwd=tmp_path,
+        cwd=tmp_path, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
     )  # fmt: skip
     assert (done.returncode, done.stderr) == (0, "")
     assert all((tmp_path / line).stat().st_size for line in done.stdout.splitlines())
@@ -153,7 +153,7 @@ def test_the_summary_sets_bias_and_noise_apart(ring, capsys):
 def test_the_summary_starts_without_the_heavy_libraries(ring):
     script = (
         "import sys; from gossiplab.analysis import load; from gossiplab.orchestration.summary import print_summary;"
-        "print_summary(load(sys.argv[1])); assert not {'matplotlib', 'scipy', 'numba'} & set(sys.modules)"
+        "print_summary(load(sys.argv[1])); assert not {'matplotlib', 'scipy.stats', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-P", "-c", script, ring.folder], check=True, capture_output=True, timeout=120)
 

@@ -50,7 +50,7 @@ def drawable(values: np.ndarray, positive: bool = False) -> np.ndarray:
 
 
 def tick(value: float, _: Any = None, powers: bool = False) -> str:
-    if value in (0, 1) or (1e-3 <= abs(value) < 1e5 and not powers):
+    if value in (0, 1, 10) or (1e-3 <= abs(value) < 1e5 and not powers):
         return f"{value:,.8g}".replace("-", "−")
     digits, power = f"{value:.6e}".split("e")
     digits = digits.rstrip("0").rstrip(".").replace("-", "−")

@@ -79,16 +79,19 @@ def iterates(
     run: Run,
     ax: Axes,
     series: str | Sequence[str] | None = None,
-    coordinates: Sequence[int] = (0, 1),
+    coordinates: Sequence[int] | None = None,
     centred: bool = False,
 ) -> None:
     """`centred` takes each agent's predicted mean off, which shows the noise however large the bias is."""
     points = _late_iterates(run)
     agents, dimension = points.shape[3:]
-    plane, axes = dimension > 1, list(coordinates) if dimension > 1 else [0]
-    if plane and (len(axes) != 2 or len(set(axes) & set(range(dimension))) != 2):
+    who, plane = np.unique(np.linspace(0, agents - 1, _MOST_AGENTS).astype(int)), dimension > 1
+    if coordinates is None or not plane:
+        spreads = np.nan_to_num(np.ptp(drawable(points[:, 0][:, :, who]), axis=(0, 1, 2)))
+        coordinates = sorted(np.argsort(-spreads, kind="stable")[:2].tolist())
+    elif len(coordinates) != 2 or len(set(coordinates) & set(range(dimension))) != 2:
         raise InputError(f"`coordinates` should be two different numbers from 0 to {dimension - 1}, not {coordinates}")
-    who = np.unique(np.linspace(0, agents - 1, _MOST_AGENTS).astype(int))
+    axes = list(coordinates)
     names = [name for name in run.series if "/" not in name] if series is None else chosen_series(run, series)
     if centred and any(run.predicted(name).get("mean") is None for name in names):
         raise InputError(f"theory gives no mean for {run.name} to centre the iterates on")
