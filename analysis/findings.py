@@ -84,7 +84,7 @@ def warnings(run: Run) -> list[str]:
     broken = [*(manifest.get("broken_assumptions") or []), *(run.theory.get("broken_assumptions") or [])]
     notes += [f"Broken assumption: {sentence.rstrip('.')}." for sentence in dict.fromkeys(broken)]
     moving = [series for series, tail in run.tails.items() if tail.settled is False]
-    if moving and run.step:
+    if moving:
         notes.append(
             "Not settled: the tail still drifts or wanders, so its bias and noise include the transient. "
             "Go on with `gossiplab resume DIR --rounds N`."

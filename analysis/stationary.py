@@ -82,7 +82,9 @@ def _measure(run: "Run", index: int, arrays: dict[str, np.ndarray]) -> Tail:
     predicted = run.predicted(run.series[index])
     fixed = run.fixed_point(run.series[index])
     size, inner = float(np.sqrt(mean_square(centre))), float(within.mean())
-    settled, settling = verdict(run, index, batches, size, bias, inner, variance.value - inner)
+    settled, settling = None, None  # with a decaying step there is nothing to settle into
+    if run.step:
+        settled, settling = verdict(run, index, batches, size, bias, inner, variance.value - inner)
     return Tail(
         bias=bias,
         variance=variance,
