@@ -73,10 +73,11 @@ def against_theory(result: Measured) -> list[Sheet]:
         if row["measured"] is not None and (row["predicted"] is not None or isinstance(result, Run)):
             low, high = row["measured_low"], row["measured_high"]
             digits = digits_for(row["measured"], row["measured_se"])
+            bound = f"< {number(high, 2)}" if high and not low else None
             clear = row["ratio"] is not None and 1e-6 < row["ratio"] < 1e6 and low != 0
             rows.append(name | {
                 "series": row["series"], "quantity": title(row["quantity"]), "predicted": number(row["predicted"]),
-                "measured": f"< {number(high, 2)}" if high and not low else with_error(row["measured"], row["measured_se"]),
+                "measured": bound or with_error(row["measured"], row["measured_se"]),
                 "95% interval": ABSENT if low is None else f"{number(low, digits)} to {number(high, digits)}",
                 "ratio": number(row["ratio"]) if clear else ABSENT,
             })  # fmt: skip
