@@ -151,7 +151,7 @@ def scaling(
             style["linestyle"] = SERIES_LINES[name] if len(groups) > 1 else "-"
             steady = np.array([run.tails[name].settled is not False for run in points])
             ax.plot(x[steady], y[steady], **style)
-            ax.plot(x[~steady], y[~steady], **style | {"linestyle": "", "marker": "x"})
+            ax.plot(x[~steady], y[~steady], "x", color=colour, markersize=4)
             moving |= not steady.all()
             if few:
                 ax.errorbar(
