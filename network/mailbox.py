@@ -12,6 +12,7 @@ from .line import Line
 from .wire import MalformedError, read_frame
 
 TICK_SECONDS = 0.1
+_BLOCKING_MILLISECONDS = 5
 
 # Plain integers and the backend's own methods: the enums and wrappers cost more than a small message does.
 _MORE, _NOW = int(zmq.SNDMORE | zmq.DONTWAIT), int(zmq.DONTWAIT)
@@ -22,7 +23,7 @@ _get: Any = RawSocket.get
 
 
 class Mailbox:
-    """Calls never block. The event loop is asked to wait only when nothing is ready."""
+    """The event loop is asked to wait only when nothing is ready."""
 
     def __init__(self, socket: zmq.Socket, attempt: int, limit: int) -> None:
         self.socket, self.attempt, self.limit = socket, attempt, limit
@@ -34,6 +35,7 @@ class Mailbox:
         self._loop = asyncio.get_running_loop()
         self._waiters: list[asyncio.Future[None]] = []
         self._descriptor: int = _get(socket, zmq.FD)
+        socket.set(zmq.RCVTIMEO, _BLOCKING_MILLISECONDS)
         self._listening = False
         self._timer: asyncio.Handle | None = None
 
@@ -68,10 +70,10 @@ class Mailbox:
         now = time.monotonic()
         return {name: now - since for name, since in self._silent_since.items()}
 
-    def take(self) -> bool:
-        """Hand one frame to its line, if there is one."""
+    def take(self, briefly_blocking: bool = False) -> bool:
+        """Hand one frame to its line, if there is one or, when blocking, if one comes within a few milliseconds."""
         try:
-            name = _receive(self.socket, _NOW)
+            name = _receive(self.socket, 0 if briefly_blocking else _NOW)
         except zmq.Again:
             return False
         frame = _receive(self.socket, _NOW, False)

@@ -37,6 +37,8 @@ class Neighbours:
         socket.bind(self._inproc(group))
         self.remote = not local.issuperset(self.peers)
         self.nearby = not local.isdisjoint(self.peers)
+        self._turns = _YIELDS * self.nearby
+        self._alone = len(local) == 1  # then nothing else wants this thread, and blocking wakes sooner than the loop
         called = any(peer < group and peer not in local for peer in self.peers)  # of two peers, the lower calls
         self.address = post.sockets.listen(socket, post.host, post.ports, post.keys) if called and post.keys else None
         lines = [self.mailbox.open(self._name(peer), peer not in local) for peer in self.peers]
@@ -87,11 +89,11 @@ class Neighbours:
             await asyncio.sleep(0)
         for peer, (line, box) in self._hearing:
             if self._hears[peer]:
-                turns = _YIELDS * self.nearby
+                turns = self._turns
                 while not line.arrived:
-                    if not (turns and mailbox.take()):
-                        turns -= turns > 0
-                        await (asyncio.sleep(0) if turns else self._wait())
+                    if not mailbox.take(self._alone):
+                        turns -= 1
+                        await (asyncio.sleep(0) if turns > 0 else self._wait())
                 message = line.arrived.popleft()
                 if len(message) != 8 + len(box) or not message.startswith(stamp):
                     raise RunError(f"group {self.peers[peer]} sent a message that does not belong to round {round}")

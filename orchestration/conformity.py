@@ -15,8 +15,9 @@ from ..agents.problems.own_objective import OwnObjective
 from ..analysis import Run
 from ..network.errors import InputError, RunError
 from .api import DivergenceWarning, resume, run
+from .blas import one_blas_thread
 from .inputs import UnsavedWarning
-from .plan import Plan, one_blas_thread
+from .plan import Plan
 from .scenario import Scenario
 from .study import Source, Study
 

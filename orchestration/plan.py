@@ -9,7 +9,6 @@ from ..analysis.theory import Theory, predict
 from ..network.blame import blaming
 from ..network.links import Share
 from ..network.machine import require_memory
-from .blas import one_blas_thread  # noqa: F401
 from .placement import Layout
 from .scenario import Scenario
 
