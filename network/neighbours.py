@@ -86,6 +86,7 @@ class Neighbours:
                 line.send(stamp + box)
                 self.sent += 1
         if self.nearby:
+            mailbox.rest()  # reading below is cheaper than being woken for each message
             await asyncio.sleep(0)
         for peer, (line, box) in self._hearing:
             if self._hears[peer]:
@@ -103,8 +104,6 @@ class Neighbours:
         await self.mailbox.wait()
         if self.remote:
             self._require_connections()
-        else:
-            self.mailbox.rest()  # reading in `exchange` is cheaper than being woken for each message
 
     def settle(self) -> None:
         """Between windows a peer may still need the rest of a large message, or one that it lost."""
