@@ -17,7 +17,7 @@ from .problems import Problem
 from .program import Program
 from .tail import keeping_at_tau, tail_moments
 
-BLOCK_BYTES = 12_000  # of θ in a block of agents, which leaves room in the L1 cache for its messages and rows
+BLOCK_BYTES = 14_000  # of θ in a block of agents, which leaves room in the L1 cache for its messages and rows
 
 
 class Recipe(Settings):

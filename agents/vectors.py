@@ -42,21 +42,32 @@ def blend_of(length: int) -> Any:
 
 
 @piece
-def exponential(value: float) -> float:
-    """exp within two units in the last place, for |value| ≤ 700, in operations that vectorise."""
+def exponential_ratio(value: float) -> tuple[float, float]:
+    """Two numbers whose ratio is exp(value) to rounding, for |value| ≤ 700, in operations that vectorise."""
     value = -700.0 if value < -700.0 else value  # not min and max, which could lose a NaN
     value = 700.0 if value > 700.0 else value
     shift = 1.5 * 2.0**52 + 1023
     rounded = fma(value, 1.4426950408889634, shift)
     whole = rounded - shift
     x = fma(whole, -1.9082149292705877e-10, fma(whole, -0.6931471803691238, value))
-    x2 = x * x
-    x4 = x2 * x2
-    # Taylor's polynomial of degree 13 on |x| ≤ ½ log 2, in Estrin's form for a short chain of dependencies.
-    low = fma(fma(x, 1 / 120, 1 / 24), x2, fma(x, 1 / 6, 1 / 2))
-    middle = fma(fma(x, 1 / 362880, 1 / 40320), x2, fma(x, 1 / 5040, 1 / 720))
-    high = fma(fma(x, 1 / 6227020800, 1 / 479001600), x2, fma(x, 1 / 39916800, 1 / 3628800))
-    return (fma(fma(fma(high, x4, middle), x4, low), x2, x) + 1.0) * power_of_two(rounded)
+    # Padé's approximant of degree 6, which is exact to 2e-19 on |x| ≤ ½ log 2.
+    square = x * x
+    even = fma(fma(fma(square, 1 / 665280, 1 / 792), square, 5 / 44), square, 1.0)
+    odd = fma(fma(square, 1 / 15840, 1 / 66), square, 1 / 2)
+    return fma(x, odd, even) * power_of_two(rounded), fma(-x, odd, even)
+
+
+@piece
+def exponential(value: float) -> float:
+    above, below = exponential_ratio(value)
+    return above / below
+
+
+@piece
+def falling_sigmoid(value: float) -> float:
+    """1 / (1 + exp(value)), with one division."""
+    above, below = exponential_ratio(value)
+    return below / (below + above)
 
 
 @piece

@@ -14,11 +14,12 @@ class Plain:
         self.w, self.random, self.x = w, np.random.default_rng(1), w.data()
         self.m, self.lanes, self.d = self.shape = w.agents, w.replicates, w.dimension
         self.weights, self.agents = w.weights(), np.arange(w.agents)[:, None]
-        self.memory, self.round = {}, 0
+        self.memory, self.constants, self.round = {}, set(), 0
 
     def rate(self):
         def run():
             theta = np.zeros(self.shape)
+            self.memory = {name: self.memory[name] for name in self.constants}
             for round in range(self.w.rounds):
                 self.round = round
                 theta = self.step(theta)
@@ -28,6 +29,7 @@ class Plain:
     def recall(self, name, make):
         if name not in self.memory:
             self.memory[name] = make()
+            self.constants.add(name)
         return self.memory[name]
 
     def pick(self):

@@ -27,15 +27,17 @@ class Border:
             ends = self.peer_of[share["slots"]]
             told, rows = np.divmod(np.unique((ends * members + rows)[ends >= 0]), members)
             speaks, hears = (np.isin(np.arange(len(heard)), ends[share[way] > 0]) for way in ("given", "taken"))
-            sent = offsets(np.bincount(told))
-            parts = [slice(*ends) for ends in pairwise(sent)]
+            parts = [slice(*ends) for ends in pairwise(offsets(np.bincount(told)))]
+            if members == 1:  # every peer is told the same
+                rows, parts = rows[:1], parts[:1] * len(parts)
         else:  # everyone hears everyone
             rows, parts = np.arange(members), [slice(0, members)] * len(heard)
             speaks = hears = np.ones(len(heard))
         self.speaks, self.hears = speaks.astype(np.uint8), hears.astype(np.uint8)
         row_size = messages[:, 0].size
         outbox, inbox = np.zeros((len(rows), row_size)), np.zeros((len(peer_of), row_size))
-        self.outgoing = [outbox[part].data.cast("B") for part in parts]
+        views = {part.start: outbox[part].data.cast("B") for part in parts}
+        self.outgoing = [views[part.start] for part in parts]
         self.incoming = [part.data.cast("B") for part in np.split(inbox, np.cumsum(heard)[:-1])]
         layout, outside = layout_of(messages, messages), np.arange(members, messages.shape[1])
         self.pack = Stage(_ferry, **layout, rows=rows, count=len(rows), box=outbox, inward=False).undivided()

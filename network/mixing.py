@@ -23,19 +23,19 @@ def layout_of(messages: np.ndarray, mixed: np.ndarray) -> dict[str, Any]:
 
 
 @cache
-def _summing(width: int, varying: bool) -> Any:
+def _summing(width: int, varying: bool, degree: int) -> Any:
     @piece
     def weighted_sum(out: Pointer, values: Pointer, start: int, size: int, span: int, row: int, links: Any) -> int:
         """Mix as many runs of `width` coordinates as fit between `start` and `size`."""
-        own, slots, taken, first, last, stride = links
+        own, slots, taken, first, count, stride = links
         while start + width <= size:
             result = times(own, load(values, row * span + start, width))
-            link = first
-            while link < last:
+            link, left = first, degree or count
+            while left > 0:
                 # What a cut link's slot holds depends on the placement, so it is never read.
                 slot = row if varying and taken[link] == 0 else slots[link]
                 result = fma(taken[link], load(values, slot * span + start, width), result)
-                link += stride
+                link, left = link + stride, left - 1
             store(out, row * span + start, result)
             start += width
         return start
@@ -44,9 +44,12 @@ def _summing(width: int, varying: bool) -> Any:
 
 
 @cache
-def _mixing(varying: bool, known: int) -> Kernel:
-    """`known` is the length of the run that shares its weights, where that is short enough to be one vector."""
-    whole, wide, narrow, pair, single = (_summing(width, varying) for width in (known or 1, 16, 4, 2, 1))
+def _mixing(varying: bool, known: int, degree: int = 0) -> Kernel:
+    """`known` is the length of the run that shares its weights, where that is short enough to be one vector.
+
+    `degree` is every agent's number of neighbours, where that is small and the same for all.
+    """
+    whole, wide, narrow, pair, single = (_summing(width, varying, degree) for width in (known or 1, 16, 4, 2, 1))
 
     @piece
     def mix_long(out: Pointer, values: Pointer, start: int, size: int, span: int, row: int, links: Any) -> int:
@@ -63,12 +66,13 @@ def _mixing(varying: bool, known: int) -> Kernel:
     ) -> None:  # fmt: skip
         lanes = replicates if varying else 1
         size = known or span // lanes
+        span = size * lanes
         for plane in range(planes):
             values, out = at(messages, plane * height * span), at(mixed, plane * members * span)
             for row in range(first, last):
                 for lane in range(lanes):
                     cell, start = row * lanes + lane, bounds[row] * lanes + lane
-                    links = own[cell], slots, taken, start, start + counts[cell] * lanes, lanes
+                    links = own[cell], slots, taken, start, counts[cell], lanes
                     mix_run(at(out, lane * size), at(values, lane * size), 0, size, span, row, links)
 
     return mix
@@ -90,7 +94,9 @@ def fixed_mixing(share: Share, messages: np.ndarray, mixed: np.ndarray) -> list[
         "slots": share["slots"][heard],
         "taken": share["taken"][heard],
     }
-    kernel = _mixing(False, layout["span"] if layout["span"] <= 16 else 0)
+    degree = int(np.diff(bounds).max())
+    regular = degree <= 4 and bounds[-1] == degree * layout["members"] and layout["members"] > 4
+    kernel = _mixing(False, layout["span"] if layout["span"] <= 16 else 0, degree * bool(regular))
     return [Stage(kernel, **layout, **lists, own=share["own"], replicates=1)]
 
 

@@ -81,9 +81,12 @@ class Neighbours:
     async def exchange(self, round: int) -> None:
         """Send the border's outgoing rows and fill its incoming ones. A line keeps order, so early messages wait."""
         mailbox, stamp = self.mailbox, round.to_bytes(8, "little")
+        packed, message = None, b""
         for peer, (line, box) in self._sending:
             if self._speaks[peer]:
-                line.send(stamp + box)
+                if box is not packed:
+                    packed, message = box, stamp + box
+                line.send(message)
                 self.sent += 1
         if self.nearby:
             mailbox.rest()  # reading below is cheaper than being woken for each message

@@ -44,6 +44,8 @@ class Algorithm(Choice):
     # Which W gives the recursion a meaning. With "column", what a link loses goes back to the sender.
     needs: ClassVar[Literal["doubly", "symmetric", "column"]] = "doubly"
     assumes_fixed_weights: ClassVar[bool] = False
+    # The state fields from this one on, one for each channel, are not needed once sent, and are mixed into directly.
+    mixes_into: ClassVar[int | None] = None
     compiled: ClassVar[bool] = True
 
     step: Step
@@ -59,7 +61,7 @@ class Algorithm(Choice):
         raise NotImplementedError
 
     def receive(self, state: Values, mixed: Values, direction: Any, step: Any) -> Values:
-        """The state at the end of the round. By default it is W times the messages."""
+        """The state at the end of the round. An algorithm that `mixes_into` its state may need no more."""
         return mixed
 
     def specialised(self) -> "Algorithm":
@@ -116,10 +118,10 @@ class Algorithm(Choice):
             lanes.keep(name, field, 1)[...] = value
         messages = aligned_zeros(len(self.channels), lanes.chains, slots, *lanes.shape[2:])
         steps = aligned_zeros(lanes.chains)
-        if not self._receives:  # mix straight into the state, and let the message overwrite the direction
-            return Workspace(state, messages, state[: len(self.channels)], messages[0], steps)
-        mixed = aligned_zeros(len(self.channels), *lanes.shape)
-        return Workspace(state, messages, mixed, aligned_zeros(*lanes.shape), steps)
+        first, count = self.mixes_into, len(self.channels)
+        mixed = aligned_zeros(count, *lanes.shape) if first is None else state[first : first + count]
+        direction = aligned_zeros(*lanes.shape) if self._receives else messages[0]  # or the message overwrites it
+        return Workspace(state, messages, mixed, direction, steps)
 
     def stages(self, lanes: Lanes, work: Workspace, share: Share) -> tuple[list[Stage], list[Stage]]:
         """The stages before the exchange, and those after mixing."""
@@ -130,7 +132,8 @@ class Algorithm(Choice):
             "settings": np.array([tuple(numbers.values())], [(name, float) for name in numbers]),
         }  # fmt: skip
         send = Stage(_sending(piece(type(self).send), not self._receives), **arguments)
-        return [send], [Stage(_receiving(piece(type(self).receive)), **arguments)] if self._receives else []
+        receiving = _receiving(piece(type(self).receive), self.mixes_into, len(self.channels))
+        return [send], [Stage(receiving, **arguments)] if self._receives else []
 
 
 @cache
@@ -153,12 +156,17 @@ def _sending(rule: Any, in_place: bool) -> Kernel:
 
 
 @cache
-def _receiving(rule: Any) -> Kernel:
+def _receiving(rule: Any, mixes_into: int | None, channels: int) -> Kernel:
+    in_place, begin = mixes_into is not None, mixes_into or 0
+    end = begin + channels
+
     def receive(
         _: int, first: int, last: int, replicates: int, chains: int, cells: int, dimension: int, settings: Pointer,
         state: Any, mixed: Any, direction: Pointer, steps: Pointer,
     ) -> None:  # fmt: skip
         span = replicates * dimension
+        if in_place:  # the same pointers, but now the compiler knows it, and vectorises
+            mixed = state[begin:end]
         for chain in range(chains):
             step, start = steps[chain], chain * cells * dimension
             for index in range(start + first * span, start + last * span):

@@ -12,6 +12,7 @@ from .algorithm import Algorithm, Values
 
 class Dsa(Algorithm):
     kind = "dsa"
+    mixes_into = 0
 
     def send(self, state: Values, direction: Any, step: Any) -> tuple[Values, Values]:
         return state, state

@@ -8,6 +8,7 @@ from .algorithm import Algorithm, Values
 
 class Dsgd(Algorithm):
     kind = "dsgd"
+    mixes_into = 0
     momentum: Fraction = 0.0
 
     def send(self, state: Values, direction: Any, step: Any) -> tuple[Values, Values]:

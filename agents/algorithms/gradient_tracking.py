@@ -7,6 +7,7 @@ from .algorithm import Algorithm, Values
 
 class GradientTracking(Algorithm):
     kind = "gradient_tracking"
+    mixes_into = 0
     state = ("theta", "correction")  # Y_t − G_t, which is known before G_t is
     channels = {"theta": "d", "tracker": "d"}  # noqa: RUF012
 

@@ -13,6 +13,7 @@ from .algorithm import Algorithm, Values
 
 class PushSum(Algorithm):
     kind = "push_sum"
+    mixes_into = 1
     state = ("theta", "numerator", "mass")
     channels = {"numerator": "d", "mass": 1}  # noqa: RUF012
     needs = "column"
@@ -33,6 +34,7 @@ class PushDiging(Algorithm):
     """Push-sum with the tracker Y of gradient tracking in place of G."""
 
     kind = "push_diging"
+    mixes_into = 1
     state = ("theta", "numerator", "mass", "correction")
     channels = {"numerator": "d", "mass": 1, "tracker": "d"}  # noqa: RUF012
     needs = "column"

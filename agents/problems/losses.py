@@ -7,7 +7,7 @@ import numpy as np
 
 from ...network.intrinsics import at
 from ...network.stages import Pointer, piece
-from ..vectors import exponential, softplus
+from ..vectors import exponential, falling_sigmoid, softplus
 from .linear_model import LinearModel
 
 
@@ -45,7 +45,7 @@ class Logistic(LinearModel):
     @piece
     def slopes(margins: Pointer, targets: Pointer, count: int, _: int) -> None:
         for row in range(count):
-            margins[row] = -targets[row] / (1 + exponential(targets[row] * margins[row]))
+            margins[row] = -targets[row] * falling_sigmoid(targets[row] * margins[row])
 
     @staticmethod
     @piece
@@ -78,7 +78,7 @@ class Sigmoid(LinearModel):
     @piece
     def values(margins: Pointer, targets: Pointer, count: int, _: int) -> None:
         for row in range(count):
-            margins[row] = 1 / (1 + exponential(targets[row] * margins[row]))
+            margins[row] = falling_sigmoid(targets[row] * margins[row])
 
 
 @piece
