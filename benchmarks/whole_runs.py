@@ -1,5 +1,6 @@
 """Targets on whole commands: start-up, the cost of recording, growth with size, and memory."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -38,6 +39,9 @@ def by_default(w):
 
 
 def start_up():
+    """With the package's bytecode in place, as after `pip install`."""
+    for part in "network", "agents", "analysis", "orchestration":
+        compileall.compile_dir(Path(__file__).parent.parent / part, quiet=1)
     imports = min(timed(sys.executable, "-c", "import numba, scipy.sparse, networkx, polars") for _ in range(5))
     return run(by_default(WORKLOADS["single"]._replace(rounds=10)), "--no-report", repeats=5)[0] / imports[0]
 

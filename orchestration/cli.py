@@ -1,5 +1,7 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -203,6 +205,8 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:  # Greek letters must not fail under an ASCII locale
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(200_000)  # collecting among the imports, and again at exit, is a quarter of a short run
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, RunError, OSError) as error:

@@ -46,7 +46,7 @@ class Recorder:
         """Take what the timeline asks for at this round. At a recorded one, return the headline figures."""
         timeline = self.timeline
         if round in self._batches and round > timeline.tail_start:
-            means = state.arrays["tail_mean"][:, : timeline.batch_replicates].transpose(2, 1, 0, 3)
+            means = self._extend(state.arrays["tail_mean"][:, : timeline.batch_replicates])
             self._store("running_means", self._batches[round] - 1, len(self._batches) - 1, means)
         if round not in self._points:
             return None
@@ -102,8 +102,8 @@ class Recorder:
         timeline, final = self.timeline, self._extend(state.arrays["theta"])
         arrays = {"series": np.array(self._plan.series), "final": final}
         if (count := round - timeline.tail_start) > 0:
-            means, squares = (state.arrays[name].transpose(2, 1, 0, 3) for name in ("tail_mean", "tail_squares"))
-            arrays |= {"tail_mean": np.ascontiguousarray(means), "tail_variance": np.divide(squares, count, order="C")}
+            variance = np.divide(state.arrays["tail_squares"].transpose(2, 1, 0, 3), count, order="C")
+            arrays |= {"tail_mean": self._extend(state.arrays["tail_mean"]), "tail_variance": variance}
         else:
             arrays["tail_mean"] = arrays["tail_variance"] = np.full(final.shape, np.nan)
         if len(edges := timeline.batch_rounds[timeline.batch_rounds <= round]) > 1:
