@@ -12,7 +12,7 @@ from .program import Program
 from .state import State
 from .tile import Recipe, Tile
 
-TILE_BYTES = 100_000  # of θ in a tile, which leaves room in the L2 cache for its messages and tail
+TILE_BYTES = 50_000  # of θ in a tile, which leaves room in the L2 cache for its messages and tail
 # Work is counted in coordinates updated, at roughly a nanosecond each.
 _WORTH_SHARING = 20_000  # a round of this size pays for threads that meet twice in it
 _WORTH_A_THREAD = 300_000  # a call of this size pays for leaving the event loop's thread

@@ -10,7 +10,7 @@ BATCHES = 20
 _ITERATE_BYTES = 16e6
 _BATCH_BYTES = 64e6
 _FREE_SCAN = 1e8  # coordinates that `loss` and `gradient_norm` may cost in any run
-_SCAN_SHARE = 0.05  # and their share of a larger run's work
+_SCAN_SHARE = 0.025  # and their share of a larger run's work
 
 
 class Timeline(NamedTuple):
