@@ -109,6 +109,7 @@ def extensions():
 
 def commands():
     show("time to start ÷ the imports", whole_runs.start_up(), most=2)
+    show("time of 200 small cells ÷ bare NumPy", whole_runs.sweep())
     for name in AGAINST_JAX:
         show(f"{name}: time with recording ÷ without", whole_runs.recording(name), most=1.3)
 

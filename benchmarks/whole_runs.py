@@ -10,7 +10,7 @@ from pathlib import Path
 
 import product
 import tomli_w
-from baselines import WORKLOADS, Workload
+from baselines import WORKLOADS, Workload, with_numpy
 
 COMMAND = [sys.executable, "-P", "-m", "gossiplab.orchestration"]
 
@@ -30,6 +30,7 @@ def run(scenario, *options, repeats=1):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "scenario.toml")).write_text(tomli_w.dumps(scenario))
         warming = ["--set", "rounds=4", "--set", f"agents={min(scenario['agents'], 2000)}", "--no-report"]
+        warming += ["--set", "sweep={}"]
         timed(*COMMAND, "run", path, "--out", Path(folder, "warm"), *warming)
         return min(timed(*COMMAND, "run", path, "--out", Path(folder, str(n)), *options) for n in range(repeats))
 
@@ -44,6 +45,14 @@ def start_up():
         compileall.compile_dir(Path(__file__).parent.parent / part, quiet=1)
     imports = min(timed(sys.executable, "-c", "import numba, scipy.sparse, networkx, polars") for _ in range(5))
     return run(by_default(WORKLOADS["single"]._replace(rounds=10)), "--no-report", repeats=5)[0] / imports[0]
+
+
+def sweep():
+    """200 small cells, with their metrics, theory and folders, over plain NumPy that only steps them."""
+    w = WORKLOADS["single"]._replace(rounds=2000)
+    axes = {"seed": list(range(20)), "algorithm.step": [step / 100 for step in range(1, 11)]}
+    plain = 200 * w.agents * w.rounds / with_numpy(w._replace(rounds=10 * w.rounds))
+    return run(by_default(w) | {"sweep": axes}, "--no-report")[0] / plain
 
 
 def recording(name):

@@ -1,5 +1,6 @@
 """What this machine can give: memory, cores and file descriptors."""
 
+import gc
 import os
 import resource
 from pathlib import Path
@@ -15,6 +16,7 @@ def require_memory(size: float, what: str, mend: str, key: str | None = None) ->
     """Refuse before allocating: the kernel would grant the memory and kill the process on first use."""
     if size < 2**26:
         return
+    gc.collect()  # an earlier cell of a sweep may have left its arrays in reference cycles
     free = psutil.virtual_memory().available
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         free = min(free, int(limit))

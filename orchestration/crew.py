@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Crew:
-    """The event loop runs only during a call, and the caller is plain code."""
+    """The crew has an event loop of its own, which runs only during `wait`."""
 
     remote = False
 
@@ -36,9 +36,9 @@ class Crew:
         """Wait until the workers are there, and describe each."""
         return [{"host": socket.gethostname(), "pid": os.getpid(), "sharing": 1}]
 
-    def ask(self, action: str, arguments: list[dict[str, Any]]) -> list[Any]:
+    async def ask(self, action: str, arguments: list[dict[str, Any]]) -> list[Any]:
         """Call a method of the first hosts, each with its own arguments."""
-        return [self.wait(getattr(self._host, action)(**arguments[0]))]
+        return [await getattr(self._host, action)(**arguments[0])]
 
     def close(self) -> None:
         if tasks := asyncio.all_tasks(self.loop):

@@ -73,6 +73,8 @@ class Host:
 
 async def _together(coroutines: Iterable[Awaitable[None]]) -> None:
     """Run all; if one fails, stop the rest, which would wait for it for ever."""
+    if len(coroutines := list(coroutines)) == 1:
+        return await coroutines[0]
     tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
     try:
         await asyncio.gather(*tasks)

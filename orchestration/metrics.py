@@ -21,37 +21,39 @@ class Meter:
         shape = len(plan.series), replicates
         self.series = np.empty((*shape, plan.agents, plan.dimension))
         self._means, self._sums = np.empty((*shape, plan.dimension)), np.empty((*shape, 6))
-        self._defined = [optimum is not None, fixed_points is not None, True] * 2
+        defined = [optimum is not None, fixed_points is not None, True] * 2
+        self._defined = {name: self._sums[..., index] for index, name in enumerate(COLUMNS[:6]) if defined[index]}
         self._distances = Stage(
             _distances, theta=self.series, replicates=replicates, agents=plan.agents, dimension=plan.dimension,
             optimum=np.zeros(plan.dimension) if optimum is None else np.ascontiguousarray(optimum),
             fixed=self.series if fixed_points is None else np.ascontiguousarray(fixed_points),
             means=self._means, sums=self._sums,
         )  # fmt: skip
-        levels = plan.algorithm.richardson_romberg.levels
-        self._chains = np.array([levels if name == "extrapolated" else 1 for name in plan.series])[:, None]
-        topology = plan.topology
+        levels, topology = plan.algorithm.richardson_romberg.levels, plan.topology
+        chains = np.array([levels if name == "extrapolated" else 1 for name in plan.series])
+        self._chains = np.ones(shape) * chains[:, None]  # extrapolation is charged for all of its chains
         self._links = plan.agents * (plan.agents - 1) if topology.implicit else int((topology.rows.given > 0).sum())
+        self._samples, self._bytes = plan.objective.samples, plan.algorithm.message_bytes(plan.dimension)
+        self._all_samples = int(self._samples.sum())
 
     def measure(self, round: int, state: State, scan: bool) -> dict[str, np.ndarray]:
         """Arrays of the shape (series, replicate), for Θ in `self.series`. What is undefined is left out."""
-        plan, (series, replicates, _) = self._plan, self._sums.shape
+        plan, (series, replicates) = self._plan, self._chains.shape
         self._distances(0, 0, series * replicates)
-        metrics = {name: self._sums[..., i].copy() for i, name in enumerate(COLUMNS[:6]) if self._defined[i]}
-        with np.errstate(all="ignore"):
-            metrics |= plan.objective.agent_metrics(self.series)
-            if scan:
-                scanned = plan.objective.measure(self._means.reshape(series * replicates, -1))
-                metrics |= {name: values.reshape(series, replicates) for name, values in scanned.items()}
-        samples, each = plan.objective.samples, np.ones(replicates)
-        messages = each * (round // plan.scenario.network.every * self._links)
-        gradients = each * (round * int(samples.sum()))
+        metrics = self._defined | plan.objective.agent_metrics(self.series)
+        if scan:
+            scanned = plan.objective.measure(self._means.reshape(series * replicates, -1))
+            metrics |= {name: values.reshape(series, replicates) for name, values in scanned.items()}
+        messages, gradients = (
+            float(round // plan.scenario.network.every * self._links),
+            float(round * self._all_samples),
+        )
         if "sent" in state.arrays:
-            messages = each * state.arrays["sent"].sum(axis=0)
+            messages = state.arrays["sent"].sum(axis=0)
         if "skipped" in state.arrays:
-            gradients -= samples @ state.arrays["skipped"]
-        spent = messages, messages * plan.algorithm.message_bytes(plan.dimension), gradients
-        return metrics | {name: self._chains * values for name, values in zip(COUNTS, spent, strict=True)}
+            gradients -= self._samples @ state.arrays["skipped"]
+        messages = self._chains * messages
+        return metrics | {"messages": messages, "bytes": messages * self._bytes, "gradients": self._chains * gradients}
 
 
 def _distances(

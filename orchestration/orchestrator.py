@@ -148,16 +148,17 @@ class Orchestrator:
             orders[worker]["groups"].append((group, plan.share(members, layout.group_of, self._tau), state))
         for worker in workers:
             self._log.info("worker_started", attempt=attempt, **worker)
-        addresses = [address for part in crew.ask("load", orders) for address in part]
-        crew.ask("connect", [{"addresses": addresses}] * layout.workers)
+        addresses = [address for part in crew.wait(crew.ask("load", orders)) for address in part]
+        crew.wait(crew.ask("connect", [{"addresses": addresses}] * layout.workers))
         self._connected = True
         self._manifest |= {
             "tail_start": start.timeline.tail_start,
             "placement": layout.describe() | {"hosts": sorted({worker["host"] for worker in workers})},
         }
 
-    def _advance(self, crew: Crew, stop: int, names: list[str] | None) -> State:
-        replies = crew.ask("advance", [{"start": self._round, "stop": stop, "names": names}] * self._layout.workers)
+    async def _advance(self, crew: Crew, stop: int, names: list[str] | None) -> State:
+        order = {"start": self._round, "stop": stop, "names": names}
+        replies = await crew.ask("advance", [order] * self._layout.workers)
         self._round, self._sent = stop, self._sent + sum(sent for sent, _ in replies)
         return State.join([State(*state) for _, state in replies])
 
@@ -167,19 +168,19 @@ class Orchestrator:
         self._recorder = recorder = Recorder(self._plan, start.timeline, start.recorded)
         self._place(crew, start)
         if start.state is None:
-            self._observe(recorder, self._advance(crew, 0, recorder.needs(0)))
+            self._observe(recorder, crew.wait(self._advance(crew, 0, recorder.needs(0))))
         self._write_progress(recorder, "running")
         self._progress.begin(self._label, self._round, self._scenario.rounds)
         with self._interruption.deferred():
-            status = self._windows(crew, recorder)
+            status = crew.wait(self._windows(crew, recorder))
             if self._interruption.requested:
                 self._interruption.honour()
             if status == "diverged":
                 self._manifest["safer_step"] = self._plan.safer_step()
-            self._save(crew, recorder, status)
+            crew.wait(self._save(crew, recorder, status))
         return status
 
-    def _windows(self, crew: Crew, recorder: Recorder) -> str:
+    async def _windows(self, crew: Crew, recorder: Recorder) -> str:
         plan, stops = self._plan, recorder.timeline.stops()
         lockstep = plan.scenario.network.fixed and not plan.topology.graph.directed
         longest = np.inf if lockstep else WINDOW_BYTES / max(self._layout.crossing * plan.row_bytes, 1)
@@ -189,11 +190,11 @@ class Orchestrator:
                 if self._interruption.requested:
                     return "interrupted"
                 if time.monotonic() - saved > plan.scenario.record.checkpoint_seconds:
-                    self._save(crew, recorder, "running")
+                    await self._save(crew, recorder, "running")
                     saved = time.monotonic()
                 length, began = min(max(int(min(window, longest)), 1), stop - self._round), time.monotonic()
                 end = self._round + length
-                state = self._advance(crew, end, recorder.needs(stop) if end == stop else [])
+                state = await self._advance(crew, end, recorder.needs(stop) if end == stop else [])
                 window = min(length * WINDOW_SECONDS / (time.monotonic() - began), max(window, 32.0 * length))
                 self._progress.reach(end)
                 if end == stop and self._observe(recorder, state):
@@ -207,8 +208,8 @@ class Orchestrator:
             self._log.info("round", round=self._round, **headline)
         return recorder.diverged(self._round, state)
 
-    def _save(self, crew: Crew, recorder: Recorder, status: str) -> None:
-        state = self._advance(crew, self._round, None)
+    async def _save(self, crew: Crew, recorder: Recorder, status: str) -> None:
+        state = await self._advance(crew, self._round, None)
         if status != "diverged":
             Checkpoint(self._round, self._sent, recorder.timeline, recorder.kept, state).write(self._folder)
             self._log.info("checkpoint", round=self._round)

@@ -30,10 +30,10 @@ class Recorder:
 
     def _store(self, name: str, index: int, length: int, values: np.ndarray) -> None:
         """Set one row of an array that is NaN until it is filled, and that grows when a run is extended."""
-        array = self.kept.get(name, np.empty((0, *values.shape)))
-        if len(array) < length:
-            array = self.kept[name] = np.concatenate([array, np.full((length - len(array), *values.shape), np.nan)])
-        array[index] = values
+        if len(old := self.kept.get(name, ())) < length:
+            self.kept[name] = np.full((length, *values.shape), np.nan)
+            self.kept[name][: len(old)] = old if len(old) else 0
+        self.kept[name][index] = values
 
     def diverged(self, round: int, state: State) -> bool:
         theta = state.arrays["theta"]
@@ -42,6 +42,7 @@ class Recorder:
             self.kept["scale"] = np.array(max(1.0, size, np.abs(self.kept.get("optimum", 0.0)).max()))
         return not size <= _DIVERGED * self.kept["scale"]
 
+    @np.errstate(all="ignore")  # a diverging run is still recorded
     def observe(self, round: int, state: State) -> dict[str, Any] | None:
         """Take what the timeline asks for at this round. At a recorded one, return the headline figures."""
         timeline = self.timeline
@@ -62,17 +63,14 @@ class Recorder:
 
     def _headline(self, round: int, metrics: dict[str, np.ndarray]) -> dict[str, Any]:
         headline: dict[str, Any] = {}
+        replicates = self._plan.scenario.replicates
         for name in "error", "consensus_error", "loss", "gradient_norm", "value_error", "test_accuracy":
             if name in metrics:
-                with np.errstate(all="ignore"):
-                    means = metrics[name].mean(axis=1).tolist()
-                headline[name] = {
-                    series: mean if abs(mean) < np.inf else None
-                    for series, mean in zip(self._plan.series, means, strict=True)
-                }
+                sums = zip(self._plan.series, metrics[name].sum(axis=1).tolist(), strict=True)
+                headline[name] = {series: total / replicates if abs(total) < np.inf else None for series, total in sums}
         index, every = self._points[round], self._plan.scenario.network.every
         if index and (exchanges := round // every - int(self.timeline.recorded[index - 1]) // every):
-            sent = (metrics["messages"][0] - self.kept["metric.messages"][index - 1, 0]).mean()
+            sent = (metrics["messages"][0] - self.kept["metric.messages"][index - 1, 0]).sum() / replicates
             headline["active_edges"] = float(sent / exchanges / (1 if self._plan.topology.graph.directed else 2))
         return headline
 

@@ -97,10 +97,7 @@ class RemoteCrew(Crew):
                 self._tell(f"Joined: {member}")
         return self._launcher.count - len(self.members)
 
-    def ask(self, action: str, arguments: list[dict[str, Any]]) -> list[Any]:
-        return self.wait(self._ask(action, arguments))
-
-    async def _ask(self, action: str, arguments: list[dict[str, Any]]) -> list[Any]:
+    async def ask(self, action: str, arguments: list[dict[str, Any]]) -> list[Any]:
         number, results = next(self._orders), {}
         asked = self.members[: len(arguments)]
         for member, given in zip(asked, arguments, strict=True):

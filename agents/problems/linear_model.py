@@ -1,6 +1,6 @@
 """Problems whose loss depends on θ only through its products with rows of data."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -89,28 +89,47 @@ class RowObjective(Objective):
         squares = features.power(2).sum(axis=1) if self.layout.sparse else np.einsum("nd,nd->n", features, features)
         return self.problem.steepest * float(squares.max()) + self.problem.l2
 
-    def _scan(self, rows: Share, theta: np.ndarray, l2: float) -> tuple[np.ndarray, np.ndarray]:
-        """The data term of the loss, and the gradient, for `theta` of the shape (owner of rows, point, coordinate)."""
-        theta, kind = np.ascontiguousarray(theta, float), type(self.problem)
-        (owners, points), out, losses = theta.shape[:2], np.empty_like(theta), np.empty(theta.shape[:2])
-        Stage(
-            many_rows_each(self.layout, kind.slopes, kind.values, False), **_arguments(rows, l2) | {"losses": losses},
-            replicates=points, chains=1, cells=owners * points, draw_stride=0, slots=owners, theta=theta, out=out,
-        )(0, 0, owners)  # fmt: skip
-        return losses, out
+    def _scanner(self, features: Any, targets: np.ndarray, bounds: Any, shares: np.ndarray, l2: float = 0.0) -> Any:
+        """A function from Θ, of the shape (owner of rows, point, coordinate), to the data's losses and the gradients."""
+        rows = {"data": _flat(features), "targets": targets, "bounds": np.asarray(bounds), "shares": shares}
+        kernel = many_rows_each(self.layout, type(self.problem).slopes, type(self.problem).values, False)
+
+        @lru_cache(maxsize=1)
+        def bound(owners: int, points: int) -> tuple[Stage, np.ndarray, np.ndarray, np.ndarray]:
+            (theta, out), losses = np.empty((2, owners, points, self.dimension)), np.empty((owners, points))
+            sizes = {"replicates": points, "chains": 1, "cells": owners * points, "draw_stride": 0, "slots": owners}
+            arrays = _arguments(rows, l2) | {"theta": theta, "out": out, "losses": losses}
+            return Stage(kernel, **sizes, **arrays), theta, out, losses
+
+        def scan(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            stage, theta, out, losses = bound(*points.shape[:2])
+            theta[:] = points
+            stage(0, 0, len(points))
+            return losses.copy(), out.copy()
+
+        return scan
 
     @cached_property
-    def _rows(self) -> Share:
+    def _each(self) -> Any:
         data = self.dataset
-        return {"data": _flat(data.features), "targets": data.targets, "bounds": data.bounds, "shares": self.shares}
+        return self._scanner(data.features, data.targets, data.bounds, self.shares, self.problem.l2)
+
+    @cached_property
+    def _pooled(self) -> Any:
+        return self._scanner(self.dataset.features, self.dataset.targets, self.dataset.bounds[[0, -1]], self.shares)
+
+    @cached_property
+    def _held_out(self) -> Any:
+        assert self.dataset.held_out
+        features, targets = self.dataset.held_out
+        return self._scanner(features, targets, [0, len(targets)], np.full(len(targets), 1 / len(targets)))
 
     def field(self, theta: np.ndarray) -> np.ndarray:
-        return self._scan(self._rows, theta[:, None], self.problem.l2)[1][:, 0]
+        return self._each(theta[:, None])[1][:, 0]
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The global loss and gradient at each point."""
-        losses, gradients = self._scan(self._rows | {"bounds": self.dataset.bounds[[0, -1]]}, points[None], 0.0)
-        l2 = self.problem.l2
+        (losses, gradients), l2 = self._pooled(points[None]), self.problem.l2
         return losses[0] / self.agents + l2 / 2 * (points**2).sum(axis=1), gradients[0] / self.agents + l2 * points
 
     def measure(self, points: np.ndarray) -> dict[str, np.ndarray]:
@@ -118,9 +137,7 @@ class RowObjective(Objective):
         metrics = {"loss": losses, "gradient_norm": np.sqrt((gradients**2).sum(axis=1))}
         if self.dataset.held_out:
             features, targets = self.dataset.held_out
-            count = len(targets)
-            rows = {"data": _flat(features), "targets": targets, "bounds": np.array([0, count])}
-            metrics["test_loss"] = self._scan(rows | {"shares": np.full(count, 1 / count)}, points[None], 0.0)[0][0]
+            metrics["test_loss"] = self._held_out(points[None])[0][0]
             if self.problem.task != "real":
                 metrics["test_accuracy"] = np.array([np.mean(self._predict(features, at) == targets) for at in points])
         return metrics
