@@ -3,6 +3,8 @@
 import gc
 import os
 import resource
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -16,7 +18,8 @@ def require_memory(size: float, what: str, mend: str, key: str | None = None) ->
     """Refuse before allocating: the kernel would grant the memory and kill the process on first use."""
     if size < 2**26:
         return
-    gc.collect()  # an earlier cell of a sweep may have left its arrays in reference cycles
+    if size > psutil.virtual_memory().available / 20:
+        gc.collect()  # an earlier cell of a sweep may have left its arrays in reference cycles
     free = psutil.virtual_memory().available
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         free = min(free, int(limit))
@@ -28,6 +31,13 @@ def require_memory(size: float, what: str, mend: str, key: str | None = None) ->
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_blocks(fill: Callable[[slice], object], rows: int, width: int) -> None:
+    """Call `fill` on blocks of rows that fit the cache, on all cores. It should release the GIL."""
+    step = max(1, 2**17 // max(width, 1))
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(fill, (slice(start, start + step) for start in range(0, rows, step))))
 
 
 def require_descriptors(count: int) -> None:

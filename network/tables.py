@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .errors import InputError
-from .machine import require_memory
+from .machine import in_blocks, require_memory
 from .names import NUMBER, folded, listing
 from .settings import nearest
 from .text_files import MISSING, PADDING, Layout, filled_lines, find_layout, read_text, readable_in_place
@@ -110,8 +110,14 @@ class Table:
         chosen = [
             names[column] if schema[names[column]] == polars.Float64 else converted(names[column]) for column in columns
         ]
-        values = self.frame.select(chosen).to_numpy(order="c")
-        if not np.isfinite(values).all():
+        frame, values, finite = self.frame.select(chosen), np.empty((self.frame.height, len(chosen))), []
+
+        def fill(part: slice) -> None:
+            values[part] = frame[part].to_numpy()
+            finite.append(np.isfinite(values[part]).all())
+
+        in_blocks(fill, *values.shape)
+        if not all(finite):
             row, place = np.argwhere(~np.isfinite(values))[0].tolist()
             cell = self.frame.item(row, columns[place])
             raise InputError(f"{self.place(row, columns[place])}: {_fault(str(cell), decimal, mend)}")

@@ -8,10 +8,11 @@ from scipy import sparse
 from ...network.blame import blaming
 from ...network.errors import InputError
 from ...network.lanes import offsets
-from ...network.machine import require_memory
+from ...network.machine import in_blocks, require_memory
 from ...network.names import listing, numbered
 from ...network.randomness import generator
 from ...network.settings import Fraction
+from ...network.stages import aligned_zeros
 from .dataset import KEY, Data, Dataset, Task, required
 from .partitions import Iid, Partition, ranks
 from .rows import Rows, canonical, encoded
@@ -147,7 +148,11 @@ class Prepared(Data):
 
 
 def _taken(features: Any, rows: np.ndarray) -> Any:
-    return features[rows] if sparse.issparse(features) else features.take(rows, axis=0)  # thrice as fast as indexing
+    if sparse.issparse(features):
+        return features[rows]
+    taken = aligned_zeros(len(rows), features.shape[1])
+    in_blocks(lambda part: features.take(rows[part], axis=0, out=taken[part], mode="clip"), *taken.shape)
+    return taken
 
 
 def _with_ones(features: Any) -> Any:

@@ -90,7 +90,7 @@ class RowObjective(Objective):
         return self.problem.steepest * float(squares.max()) + self.problem.l2
 
     def _scanner(self, features: Any, targets: np.ndarray, bounds: Any, shares: np.ndarray, l2: float = 0.0) -> Any:
-        """A function from Θ, of the shape (owner of rows, point, coordinate), to the data's losses and the gradients."""
+        """A function from Θ, of the shape (owner of rows, point, coordinate), to the losses and gradients."""
         rows = {"data": _flat(features), "targets": targets, "bounds": np.asarray(bounds), "shares": shares}
         kernel = many_rows_each(self.layout, type(self.problem).slopes, type(self.problem).values, False)
 
