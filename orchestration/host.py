@@ -1,6 +1,7 @@
 """The groups that live in one process, and the orders that they take."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -31,7 +32,7 @@ class Host:
         self.unload()
         if not isinstance(recipe, Recipe):
             recipe = Recipe.model_validate(recipe, context={"remote": True})
-        threads = max(1, cores() // sharing) if len(groups) == 1 else 1  # several groups are the parallel work
+        threads = min(cores(), max(1, (os.cpu_count() or 1) // sharing)) if len(groups) == 1 else 1
         built = [Group(recipe, share, self._pool, threads) for _, share, _ in groups]
         local = {number for number, _, _ in groups}
         calls = [len(set(group.border.peers.tolist()) - local) if group.border else 0 for group in built]

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import secrets
 import shlex
@@ -70,6 +71,12 @@ class WorkerProcess:
         with contextlib.suppress(BrokenPipeError):  # `ending` says why
             self._process.stdin.write(invitation.encode())
 
+    def confine(self, place: int, count: int) -> None:
+        """Give it the `place`-th of `count` equal shares of the cores, so its messages stay on cores of its own."""
+        if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
+            with contextlib.suppress(OSError):  # it has ended already
+                os.sched_setaffinity(self._process.pid, cores[place::count])
+
     def ending(self) -> str | None:
         if (code := self._process.poll()) is None:
             return None
@@ -90,11 +97,15 @@ class Processes(Launcher):
     def __init__(self, count: int) -> None:
         super().__init__(count)
         self._processes: dict[str, WorkerProcess] = {}
+        self._places: dict[str, int] = {}
 
     def start(self, invitation: Invitation, count: int) -> None:
         for _ in range(count):
             ticket = secrets.token_hex(8)
             self._processes[ticket] = WorkerProcess(invitation.dumps(), ticket, "tethered")
+            taken = {self._places.get(other) for other in self._processes}
+            self._places[ticket] = next(place for place in itertools.count() if place not in taken)
+            self._processes[ticket].confine(self._places[ticket], self.count)
 
     def ended(self) -> dict[str, str]:
         return {ticket: how for ticket, process in self._processes.items() if (how := process.ending())}
