@@ -104,7 +104,9 @@ def extensions():
 
     show("a user's NumPy problem ÷ NumPy", own_problem.ratio(), 0.8)
     show("time to load a CSV ÷ the library call", loading.ratio(), most=2)
-    show("time of a round on two workers ÷ bare", two_workers.ratio(), most=1.5)
+    ours, bare = two_workers.round_seconds()
+    detail = f"{1e6 * ours:.0f} µs, bare {1e6 * bare:.0f} µs; {short(two_workers.throughput())}B/s each way"
+    show("time of a round on two workers ÷ bare", ours / bare, most=1.5, detail=detail)
 
 
 def commands():

@@ -13,13 +13,13 @@ import zmq
 from baselines import WORKLOADS
 
 W = WORKLOADS["paper"]
-MESSAGE = bytes(2 * 8 * W.replicates * W.chains * W.dimension)  # each half of a ring sends its two ends
+SIZE = 2 * 8 * W.replicates * W.chains * W.dimension  # each half of a ring sends its two ends
 
 
-def exchange(socket, rounds):
-    start = time.perf_counter()
+def exchange(socket, size, rounds):
+    message, start = bytes(size), time.perf_counter()
     for _ in range(rounds):
-        socket.send(MESSAGE)
+        socket.send(message)
         socket.recv()
     return (time.perf_counter() - start) / rounds
 
@@ -31,22 +31,22 @@ def dealer(context):
     return socket, keys[0]
 
 
-def bare_seconds():
+def bare_seconds(size=SIZE, rounds=W.rounds):
     with zmq.Context() as context:
         socket, key = dealer(context)
         with socket:
             socket.curve_server = True
             address = f"tcp://127.0.0.1:{socket.bind_to_random_port('tcp://127.0.0.1')}"
-            with subprocess.Popen([sys.executable, __file__, address, key.decode()]):
-                exchange(socket, 100)
-                return exchange(socket, W.rounds)
+            with subprocess.Popen([sys.executable, __file__, address, key.decode(), str(size), str(rounds)]):
+                exchange(socket, size, 100)
+                return exchange(socket, size, rounds)
 
 
-def other_side(address, key):
+def other_side(address, key, size, rounds):
     with zmq.Context() as context, dealer(context)[0] as socket:
         socket.curve_serverkey = key.encode()
         socket.connect(address)
-        exchange(socket, 100 + W.rounds)
+        exchange(socket, int(size), 100 + int(rounds))
 
 
 def round_seconds(repeats=3):
@@ -57,14 +57,13 @@ def round_seconds(repeats=3):
     return tuple(map(min, zip(*pairs, strict=True)))
 
 
-def ratio():
-    """The time of the product's round over that of the bare exchange. The target is at most 1.5."""
-    product, bare = round_seconds()
-    return product / bare
+def throughput():
+    """Encrypted bytes a second in each direction at once, in messages of 256 kB."""
+    return 2**18 / bare_seconds(2**18, 1000)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if len(sys.argv) > 1:
         other_side(*sys.argv[1:])
     else:
         product, bare = round_seconds()

@@ -88,7 +88,7 @@ def test_wide_sparse_data_stays_sparse_and_follows_the_plain_recursion(go, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name, least", [("digits", 0.9), ("breast-cancer", 0.93)])
+@pytest.mark.parametrize("name, least", [("digits", 0.9), ("breast_cancer", 0.93)])
 def test_the_bundled_classifiers_learn(go, name, least):
     metrics = go(name).metrics
     assert metrics.filter(metrics["round"] == metrics["round"].max())["test_accuracy"].min() > least
