@@ -78,6 +78,8 @@ def warnings(run: Run) -> list[str]:
         advice = ""
         if safer := manifest.get("safer_step"):
             advice = f" Try --set algorithm.step={safer:g}" if run.step else f" Try a first step of at most {safer:g}."
+        if manifest.get("broken_assumptions"):
+            advice = " Mend the broken assumption first: a smaller step may only put this off."
         notes.append(f"Diverged by round {manifest['round']:,}.{advice}")
     if manifest.get("error"):
         notes.append(f"The run failed: {manifest['error']}")

@@ -63,8 +63,11 @@ def comparison_rows(run: "Run") -> list[dict[str, Any]]:
     for series, tail in run.tails.items():
         pairs = {name: (prediction(run, series, name), getattr(tail, name)) for name in COMPARED}
         predicted = run.predicted(series)
-        if predicted.get("graph_variance") is not None and predicted.get("variance") is not None:
+        if predicted.get("variance") is not None:
             pairs["first_order_variance"] = predicted["variance"], tail.variance
+            if predicted.get("graph_variance") is None:  # first order must not pass for the best that theory gives
+                pairs["first_order_squared_error"] = pairs.pop("squared_error")
+                del pairs["variance"]
         for quantity, (value, estimate) in pairs.items():
             if value is not None or estimate is not None:
                 row = {"series": series, "quantity": quantity, "predicted": value} | columns("measured", estimate)

@@ -45,7 +45,10 @@ def write_report(
     compared = isinstance(result, Comparison)
     path = Path(out) if out else Path("comparison.html") if compared else result.folder / files.REPORT
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"the report is one HTML file, so {path} cannot be its place; give a name that ends in .html")
+        raise InputError(
+            f"the report is one HTML file, so {path} cannot be its place; "
+            "give a name that ends in .html, or ask for PDF figures with --figures DIR"
+        )
     page = _page(result, accuracies)
     path.parent.mkdir(parents=True, exist_ok=True)
     files.write_text(path, page)

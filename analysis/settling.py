@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _SIGNIFICANT = 4.0  # standard errors
 _HARMLESS = 0.02  # of the level, for a drift that is also dying away
+_GROWTH = 0.3  # the least change in the logarithm of an error that counts
 _ROUNDING = 1e-13  # of the iterates' size
 _ENOUGH_REPLICATES = 8  # to give the drift's standard error by themselves
 _FEWEST_BATCHES = 8
@@ -39,7 +40,10 @@ def verdict(
     values = run.tail_values(metric)
     if values is not None and values.shape[2] >= _FEWEST_BATCHES:
         tested = True
-        if _drifts(grouped(values[index].T, 20)[..., None, None], abs(values[index].mean()), rounding):
+        stretches = grouped(values[index].T, 20)[..., None, None]
+        # Replicates that blow up, each at its own pace, hide their drift in their spread, but not on a log scale.
+        logs = np.log(np.abs(stretches) + 10 * rounding + np.finfo(float).tiny)
+        if _drifts(stretches, abs(values[index].mean()), rounding) or _drifts(logs, 1.0, _GROWTH):
             return False, f"`{metric}` still changes between the halves of the tail"
     needed, start = run.predicted(run.series[index]).get("settling_rounds"), run.manifest["tail_start"]
     if not (needed and needed <= start):  # a random walk has no drift, and no stationary law either
@@ -51,9 +55,18 @@ def verdict(
             return None, "the mean wanders too slowly for this tail to tell"
     if not tested:
         return None, "the tail has too few recorded rounds to tell"
+    if _ruled_by_outliers(values, index):
+        return None, "rare large excursions rule the spread, so the noise may be far larger than it shows"
     if needed and needed > 2 * start:
         return None, "no drift shows above the noise, but theory expects it to take over twice the rounds"
     return True, "no drift shows between the halves of the tail"
+
+
+def _ruled_by_outliers(values: np.ndarray | None, index: int) -> bool:
+    """Where the step is barely stable, the stationary law has heavy tails and may have no variance at all."""
+    if values is None or not values.size or not (typical := np.median(values[index])) > 1e-10:
+        return False
+    return bool(np.mean((values[index] / typical) ** 2) > 5)  # for the size of one Gaussian number it is 2.2
 
 
 def _length(array: np.ndarray) -> float:

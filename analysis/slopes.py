@@ -39,9 +39,14 @@ def resolved(run: "Run", series: str, quantity: str) -> Estimate | None:
     return estimate if estimate.resolved and estimate.value > rounding else None
 
 
+def _transient(run: "Run", series: str) -> bool:
+    settled, needed = run.tails[series].settled, run.predicted(series).get("settling_rounds") or 0
+    return settled is False or (settled is None and needed > 2 * run.manifest["tail_start"])
+
+
 def fit(runs: "list[Run]", against: str, series: str, quantity: str) -> dict[str, Any] | None:
     """A run that has not settled is left out, since its transient would pass for bias."""
-    steady = [run for run in runs if run.tails[series].settled is not False]
+    steady = [run for run in runs if not _transient(run, series)]
     points = [(run, estimate) for run in steady if (estimate := resolved(run, series, quantity))]
     x = np.log([getattr(run, against) for run, _ in points])
     if len(set(x)) < 2:

@@ -15,6 +15,7 @@ _TITLES = {
     "weighted_squared_gradient_norm": "γ-weighted mean of gradient norm²",
     "weighted_consensus_error": "γ-weighted mean of consensus error",
     "first_order_variance": "variance, to first order",
+    "first_order_squared_error": "squared error, to first order",
     "gradients": "gradient evaluations",
     "bytes": "bytes sent",
 }

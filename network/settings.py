@@ -88,7 +88,13 @@ class Settings(BaseModel):
             return chosen.model_validate(table, context=info.context)
         for key in table:
             if key not in cls.model_fields:
-                raise InputError(f"unknown key; {nearest(str(key), cls.model_fields)}", str(key))
+                homes = (
+                    name
+                    for name, field in cls.model_fields.items()
+                    if key in getattr(field.annotation, "model_fields", ())
+                )
+                mend = next((f"did you mean `{home}.{key}`?" for home in homes), nearest(str(key), cls.model_fields))
+                raise InputError(f"unknown key; {mend}", str(key))
         return handler(table)
 
     def table(self, defaults: bool = True, without: Collection[str] = ()) -> Any:

@@ -97,6 +97,8 @@ def _print_run(console: Console, table: dict[str, Any]) -> None:
     console.print(Text(f"{', '.join(sizes)}; dimension {table['dimension']:,}; first step {table['step']:.4g}"))
     for sentence in table["broken_assumptions"]:
         console.print(Text(f"Broken assumption: {sentence}.", "bold yellow"))
+    if advice := _too_short(table):
+        console.print(Text(f"Too short: {advice}.", "bold yellow"))
     left_out: dict[str, list[str]] = {}
     for title, labels in _SECTIONS.items():
         rows = []
@@ -121,6 +123,14 @@ def _print_run(console: Console, table: dict[str, Any]) -> None:
         _print_grid(console, _goal(accuracy), rows)
 
 
+def _too_short(table: dict[str, Any]) -> str | None:
+    if (needed := table["settling_rounds"]) and 2 * needed > table["rounds"]:
+        return (
+            f"for the later half of the run to be settled, it needs about {int(float(f'{2.1 * needed:.2g}')):,} rounds"
+        )
+    return None
+
+
 def _goal(accuracy: dict[str, Any]) -> str:
     return f"For a root mean square error of {accuracy['target']:g}"
 
@@ -139,7 +149,7 @@ def _setting(value: Any) -> str:
 
 
 def _print_sweep(console: Console, table: dict[str, Any]) -> None:
-    cells = dict(enumerate(table["cells"], 1))
+    cells = dict(enumerate(table["cells"]))  # as their folders are numbered
     console.print(Text(f"A sweep of {len(cells):,} cells. `--json` gives every value of each."))
     keys = list(dict.fromkeys(key for cell in cells.values() for key in cell["settings"]))
     rows = [[str(n), *(_setting(cell["settings"].get(key, _ABSENT)) for key in keys)] for n, cell in cells.items()]
@@ -153,17 +163,19 @@ def _print_sweep(console: Console, table: dict[str, Any]) -> None:
                 notes.setdefault(("Left out", reason), {})[number] = None
         for sentence in cell["broken_assumptions"]:
             notes.setdefault(("Broken assumptions", sentence), {})[number] = None
+        if advice := _too_short(cell):
+            notes.setdefault(("Too short", advice), {})[number] = None
         for item in cell["assumptions"]:
             if item["holds"] is False:
-                notes.setdefault(("Conditions that fail", item["name"]), {})[number] = None
+                notes.setdefault(("Conditions that do not hold", item["name"]), {})[number] = None
     _print_grid(console, "Predictions, as means over agents", rows, ["cell", "ρ", "series", *_SERIES.values()])
-    for title in "Broken assumptions", "Conditions that fail", "Left out":
+    for title in "Broken assumptions", "Too short", "Conditions that do not hold", "Left out":
         rows = [
             [note, "every cell" if len(numbers) == len(cells) else "cell " + ", ".join(map(str, numbers))]
             for (kind, note), numbers in notes.items()
             if kind == title
         ]
         _print_grid(console, title, rows)
-    if accuracy := cells[1].get("accuracy"):
+    if accuracy := cells[0].get("accuracy"):
         rows = [[str(n), *(_suggestion(cell["accuracy"], key) for key in _PLANS)] for n, cell in cells.items()]
         _print_grid(console, _goal(accuracy), rows, ["cell", *_PLANS.values()])

@@ -31,6 +31,7 @@ def matrix(last_row):
     ("old", "new", "message"),
     [
         ("rounds", "round", r"line 2: round: unknown key; did you mean `rounds`"),
+        ("rounds = 10", "rounds = 10\nstep = 1", r"line 3: step: unknown key; did you mean `algorithm.step`"),
         ("step", "stepp", r"line 13: algorithm.stepp: unknown key; did you mean `step`"),
         ('"ring"', '"rign"', r"line 5: network.graph: unknown kind 'rign'; did you mean `ring`"),
         ('"ring"', '{ kind = "clusters", cuont = 2 }', r"line 5: network.graph.cuont: .*`count`"),

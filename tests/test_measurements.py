@@ -1,6 +1,7 @@
 """Estimates from a run's folder, against closed forms."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from scipy import special, stats
 from gossiplab.analysis import load
 from gossiplab.analysis.estimates import distance
 from gossiplab.analysis.levels import expected_norm
+from gossiplab.analysis.settling import verdict
 from gossiplab.orchestration import InputError
 
 # Two agents with f_k = ½|θ − θ_k|² and W = [[¾, ¼], [¼, ¾]]. Their mean and half their difference are AR(1) chains.
@@ -220,3 +222,10 @@ def test_the_bias_is_split_where_the_fixed_point_is_too_large_for_the_theory_fil
     run = go(scenario | {"problem": {"kind": "quadratic"}})
     assert run.theory["series"]["step"]["fixed_point"] is None
     assert run.tails["step"].noise_bias.value < 1e-8 < run.tails["step"].bias.value
+
+
+def test_a_run_that_is_slowly_blowing_up_is_not_called_settled():
+    """Each replicate's error grows tenfold over the tail, from sizes that lie orders of magnitude apart."""
+    errors = (10.0 ** np.arange(8))[:, None] * np.geomspace(1, 10, 40)
+    run = SimpleNamespace(headline="error", tail_values=lambda metric: errors[None])
+    assert verdict(run, 0, None, 1.0, None, 1.0, 1.0)[0] is False

@@ -63,5 +63,8 @@ class Data(Choice):
 
 def required(agents: int | None) -> int:
     if agents is None:
-        raise InputError("is missing, and no file decides it; add a line such as agents = 12 at the top", "agents")
+        raise InputError(
+            "is missing, and no file decides it; put agents = 12, say, at the top, or give `network.graph` a file",
+            "agents",
+        )
     return agents

@@ -10,6 +10,8 @@ from .model import Model
 
 _DOUBLINGS = 20  # about log₂ of the rounds that a chain needs to forget its start
 
+_FAVOUR = 4  # these get more than their share of the budget, since first order alone can be far off
+
 
 class Linearised:
     def __init__(self, model: Model, step: float, point: np.ndarray) -> None:
@@ -19,7 +21,9 @@ class Linearised:
         self.model, self.point, self.agents = model, point, 1 if self._pooled else model.agents
         size = recursion.fields * self.agents * dimension
         self.squaring_cost = _DOUBLINGS * (PRODUCT * size**3 + 5 * size**2)
-        model.budget.require(self.squaring_cost, "the recursion with the graph, as a dense matrix,", 5 * size**2)
+        model.budget.require(
+            self.squaring_cost / _FAVOUR, "the recursion with the graph, as a dense matrix,", 5 * size**2
+        )
         weights, mass = (np.ones((1, 1)),) * 2 if self._pooled else (mixing.dense(), mixing.mass)
         keep, self._push = recursion.matrices(weights, mass, step)
         self.matrix = np.kron(keep, np.eye(dimension))
@@ -69,7 +73,7 @@ def covariances(chains: list[Linearised], shared: bool) -> dict[tuple[int, int],
     model, agents = chains[0].model, chains[0].agents
     pairs = [(i, j) for i, j in combinations_with_replacement(range(len(chains)), 2) if shared or i == j]
     cost = chains[0].squaring_cost * (len(chains) + 2 * len(pairs)) / 3  # the chains' number is the user's choice
-    model.budget.require(cost, "the covariance with the graph", len(pairs) * chains[0].matrix.size)
+    model.budget.require(cost / _FAVOUR, "the covariance with the graph", len(pairs) * chains[0].matrix.size)
     sums, powers = {(i, j): chains[i].shocks(chains[j]) for i, j in pairs}, [chain.matrix for chain in chains]
     for _ in range(52):
         if (largest := max(np.linalg.norm(power) for power in powers)) < 1e-9:
