@@ -113,14 +113,9 @@ def noise_bias():
 
 
 def contraction():
-    (one, other), axes = result("contraction").runs, panels(1, 1, 6, 3.8)
-    rounds, ax, factor = one.state["iterate_rounds"], axes[0, 0], one.theory["contraction"]
-    squares = ((one.state["iterates"] - other.state["iterates"]) ** 2).sum(axis=(-1, -2))
-    distances = np.moveaxis(squares, squares.shape.index(len(rounds)), 0).reshape(len(rounds), -1).mean(axis=1)
-    ax.semilogy(rounds, distances, color=canvas.PALETTE[0], label="measured")
-    ax.semilogy(rounds, distances[0] * factor**rounds, "k:", label="bound of Prop. 4.1")
-    canvas.finish(ax, "round", "squared distance between the runs")
-    ax.legend(frameon=False)
+    sweep, axes = result("contraction"), panels(1, 1, 6, 3.8)
+    rounds, distances = sweep.plot("coupling", axes[0, 0], title="").lines[0].get_data()
+    factor = sweep.runs[0].theory["contraction"]
     print(f"contraction {(distances[-1] / distances[0]) ** (1 / rounds[-1]):.5f}, against the bound {factor:.5f}")
     save(axes, "contraction")
 

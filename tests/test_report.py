@@ -251,3 +251,11 @@ def test_a_sweep_that_was_stopped_before_its_first_cell_loads(go):
         shutil.rmtree(cell.folder)
     assert load(sweep.folder).metrics.is_empty()
     assert "2 cells: 2 not started" in write_report([sweep.folder]).read_text()
+
+
+def test_two_runs_from_different_starts_are_drawn_approaching_each_other(go):
+    """On A = I the distance between two runs on the same noise shrinks by exactly 1 − γ in each round."""
+    problem = {"kind": "quadratic", "condition": 1, "noise": 1.0}
+    scenario = {"agents": 3, "rounds": 20, "network": {"graph": "ring"}, "problem": problem, "algorithm": {"step": 0.1}}
+    rounds, distances = go(scenario | {"sweep": {"algorithm.start": [0, 1]}}).plot("coupling").lines[0].get_data()
+    assert distances == pytest.approx(6 * 0.9 ** (2 * rounds))

@@ -14,6 +14,7 @@ from ..tables import Measured
 from ..wording import shortened
 from . import canvas, setting, stationary
 from .catalogue import Entry, catalogue
+from .coupling import coupling
 from .progress import progress
 
 FORMATS = ("pdf", "png", "svg")
@@ -23,6 +24,7 @@ _OF_ONE_RUN = {
     "graph": setting.graph,
     "holdings": setting.holdings,
 }
+_OF_ANY = {"coupling": coupling, "agreement": stationary.agreement}
 
 
 def plot(result: Measured, kind: str, ax: Axes | None = None, title: str | None = None, **options: Any) -> Axes:
@@ -33,8 +35,8 @@ def plot(result: Measured, kind: str, ax: Axes | None = None, title: str | None 
         draw, options = stationary.scaling, options | {"quantity": kind}
     elif kind in _OF_ONE_RUN:
         raise InputError(f"`{kind}` is a figure of one run; choose it, as in .runs[0].plot({kind!r})")
-    elif kind == "agreement":
-        draw = stationary.agreement
+    elif kind in _OF_ANY:
+        draw = _OF_ANY[kind]
     else:
         try:
             draw, options = progress, options | {"metric": result.require_recorded(kind)}

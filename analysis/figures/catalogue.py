@@ -7,6 +7,7 @@ from ..results import Run
 from ..slopes import families
 from ..tables import Measured
 from ..wording import counted, label, title
+from .coupling import coupled
 from .progress import chosen_series
 from .stationary import agreement_points, has_ellipse
 
@@ -112,6 +113,9 @@ def _network(run: Run) -> str:
 
 def _several_runs(result: Measured) -> list[Entry]:
     entries = []
+    if coupled(result):
+        caption = "The two runs see the same samples. The distance is over all agents, and a mean over replicates."
+        entries.append(Entry("coupling", "convergence", "coupling", {}, caption))
     for quantity, against in _SCALINGS:
         members = [run for _, runs in families(result.runs, against) for run in runs]
         if any(getattr(tail, quantity) for run in members for tail in run.tails.values()):
