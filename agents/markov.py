@@ -1,5 +1,6 @@
 """Finite Markov chains: checking one, its stationary law, and drawing its steps."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..network.stages import bisect, piece
 
 def stationary_law(transition: Any, what: str) -> np.ndarray:
     """The law of an irreducible, aperiodic chain. Any other matrix is refused."""
-    from scipy.sparse import csgraph, linalg
+    from scipy.sparse import csgraph
 
     matrix = sparse.csr_array(transition, dtype=float)
     matrix.eliminate_zeros()
@@ -31,14 +32,25 @@ def stationary_law(transition: Any, what: str) -> np.ndarray:
     start, end = matrix.nonzero()
     if (period := np.gcd.reduce(depth[start] + 1 - depth[end])) > 1:
         raise InputError(f"{what} is periodic, with period {period}; give some state a chance to stay where it is")
-    law: Any = np.ones(size)
-    balance = sparse.csc_array(sparse.eye_array(size) - matrix.T)
-    if size > 1:
-        system, source = balance[1:, 1:], -balance[1:, :1].toarray()[:, 0]
-        dense = size <= 5000 and (size <= 500 or matrix.nnz > 4 * size)  # a random sparse chain fills in completely
-        law[1:] = np.linalg.solve(system.toarray(), source) if dense else linalg.spsolve(system, source)
-    law = np.maximum(law, 0)
-    return law / law.sum()
+    return _fixed_vector(sparse.csc_array(matrix.T / sums), what)
+
+
+def _fixed_vector(forward: Any, what: str) -> np.ndarray:
+    """By inverse iteration. Pinning one state's mass and solving for the rest fails where that state is very rare."""
+    from scipy import linalg
+    from scipy.sparse.linalg import splu
+
+    size = forward.shape[0]
+    system = sparse.csc_array((1 + 1e-12) * sparse.eye_array(size) - forward)
+    dense = size <= 5000 and (size <= 500 or forward.nnz > 4 * size)  # a random sparse chain fills in completely
+    solve: Any = partial(linalg.lu_solve, linalg.lu_factor(system.toarray())) if dense else splu(system).solve
+    law = np.full(size, 1 / size)
+    for _ in range(100):
+        previous, law = law, np.maximum(solve(law), 0)
+        law /= law.sum()
+        if np.abs(law - previous).sum() < 1e-13:
+            return law
+    raise InputError(f"{what} mixes too slowly for its stationary law to be found; raise its smallest probabilities")
 
 
 def chain_table(transition: Any, law: np.ndarray) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 from .errors import InputError
 from .names import NUMBER, folded, natural_order, numbered
 from .tables import TextTable
-from .text_files import SPREADSHEET_ERRORS, filled_lines, format_suffix, read_text
+from .text_files import OPENERS, SPREADSHEET_ERRORS, filled_lines, format_suffix, read_text
 
 _ENDS = [
     ("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("source", "destination"),
@@ -52,8 +52,9 @@ def read_graph(path: Path, header: bool | None) -> NamedGraph:
     try:
         if suffix == ".gml":
             return _read_gml(read_text(path).decode())
-        with warnings.catch_warnings(action="ignore"):  # about attributes, which are not used
-            return from_networkx(networkx.read_graphml(path))
+        # The warnings are about attributes, which are not used.
+        with warnings.catch_warnings(action="ignore"), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            return from_networkx(networkx.read_graphml(file))
     except InputError:
         raise
     except Exception as error:  # NetworkX lets through whatever a malformed file causes

@@ -230,7 +230,7 @@ class ErdosRenyi(GraphKind):
 
     def build(self, agents: int, seed: int) -> Graph:
         def sample(networkx: Any, seed: int) -> Any:
-            return networkx.fast_gnp_random_graph(agents, self.probability, seed, self.directed)
+            return networkx.fast_gnp_random_graph(agents, max(self.probability, 1e-15), seed, self.directed)
 
         return _first_connected(agents, seed, self.probability * agents**2 / 2, sample)
 

@@ -111,7 +111,7 @@ class Bursts(Schedule):
     def stages(self, links: Links) -> list[Stage]:
         unset = np.full(links.arguments["slots"].shape, 2, np.uint8)
         down = links.lanes.keep("link_down", unset, counts=np.diff(links.share["room"]))
-        chances = np.array([self.failure, 1 - self.recovery, self.failure / (self.failure + self.recovery)])
+        chances = np.array([self.failure, 1 - self.recovery, self.failure / (self.failure + self.recovery or 1)])
         return [links.base(), links.cut(_bursts, links.lanes.link_keys("bursts"), chances, down)]
 
 

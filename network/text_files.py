@@ -20,7 +20,7 @@ from .names import folded
 
 SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 MISSING = ["", "?", "na", "n/a", "nan", "null", *SPREADSHEET_ERRORS]
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 PADDING = ' \t\n"\u00a0\ufeff'
 HEAD = 2**18  # bytes
 _SAMPLE = 60  # the lines from which the layout is judged
@@ -32,12 +32,12 @@ Lines = dict[int, list[str]]  # the cells of each line, by its number
 
 def format_suffix(path: Path) -> str:
     """The suffix that names the format, under that of any compression."""
-    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
 def read_text(path: Path, head: bool = False) -> bytes:
     """The file, or only its `head`, as UTF-8 whose lines all end in a line feed."""
-    opener = _OPENERS.get(path.suffix.lower())
+    opener = OPENERS.get(path.suffix.lower())
     try:
         require_memory(path.stat().st_size * (20 if opener else 4), f"reading {path}", "use a part of the file")
         with (opener or open)(path, "rb") as file:
@@ -61,7 +61,7 @@ def read_text(path: Path, head: bool = False) -> bytes:
 
 def readable_in_place(path: Path) -> bool:
     """Whether the file is large, and its head has the same lines for Polars as for `read_text`."""
-    if path.suffix.lower() in _OPENERS or path.stat().st_size <= HEAD:
+    if path.suffix.lower() in OPENERS or path.stat().st_size <= HEAD:
         return False
     with path.open("rb") as file:
         return not re.search(rb"\r[^\n]", file.read(HEAD))

@@ -129,6 +129,14 @@ class Topology:
         """Whether, before any failure, the columns (axis 0) or the rows (axis 1) of every W_t sum to one."""
         return self.network.schedule.replans or self.weights.stochastic(axis)
 
+    def all_keep_a_share(self) -> bool:
+        """Whether the diagonal of every W_t is above 0."""
+        if self.phases is not None:
+            given = np.bincount(np.unique(self.phases.agents, return_inverse=True)[1], self.phases.given).max(initial=0)
+        else:
+            given = self.fresh_degree * self.fresh_weight or 1 - self.weights.matrix.diagonal().min()
+        return bool(given < 1 - 1e-12)
+
     def share(self, members: np.ndarray, group_of: np.ndarray, conserve: bool) -> Share:
         """What the group of the sorted `members` needs. `group_of` gives every agent's group."""
         links = ranges(self.bounds, members)

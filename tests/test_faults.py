@@ -99,6 +99,12 @@ def test_push_sum_conserves_its_mass_under_loss_delay_and_churn(tmp_path, schedu
     np.testing.assert_allclose(state["theta"], np.broadcast_to(start.mean(axis=0), state["theta"].shape), rtol=1e-9)
 
 
+def test_push_sum_is_refused_where_an_agent_could_be_left_with_no_mass(go):
+    network = {"graph": "ring", "weights": {"kind": "laplacian", "t": 0.5}, "faults": {"delay": 1}}
+    with pytest.raises(InputError, match="set `lazy` above 0"):
+        go(QUADRATIC, {"algorithm.kind": "push_sum", "network": network})
+
+
 @pytest.mark.parametrize("kind", ["dsgd", "gradient_tracking"])
 def test_an_offline_agent_stands_still_for_the_rounds_of_its_trace(go, tmp_path, kind):
     (tmp_path / "offline.csv").write_text("agent,start,stop\n3,5,9\n3,7,12\n1,20,21\n")

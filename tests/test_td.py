@@ -52,3 +52,13 @@ def test_with_a_feature_for_each_state_the_optimum_solves_bellman_s_equation(mdp
     values = objective.optimum
     np.testing.assert_allclose(values, objective.rewards.mean(axis=0) + 0.9 * objective.transition @ values, atol=1e-10)
     assert np.ptp(objective.rewards, axis=0).min() > 0
+
+
+@pytest.mark.parametrize("right", [0.05, 0.5, 0.7, 0.95])
+@pytest.mark.parametrize("states", [2, 20, 600, 10_000])
+def test_a_drifting_walk_has_its_geometric_law_however_rare_its_first_state(states, right):
+    mdp = {"kind": "random_walk", "states": states, "right": right, "dimension": 2}
+    logs = np.arange(states) * np.log(right / (1 - right))
+    expected = np.exp(logs - logs.max())
+    law = Problem.model_validate({"kind": "td", "mdp": mdp}).build(1, 0).law
+    assert np.abs(law - expected / expected.sum()).sum() < 1e-8

@@ -79,6 +79,8 @@ class Algorithm(Choice):
             cause, mend = "a doubly stochastic W", "on this directed graph use `push_sum` or `push_diging`"
         elif self.needs == "symmetric" and not topology.weights.symmetric:
             cause, mend = "a symmetric W", "use an undirected graph, or `gradient_tracking`"
+        elif self.needs == "column" and topology.network.faults.change_links and not topology.all_keep_a_share():
+            cause, mend = "every agent to keep some mass when messages fail", "set `lazy` above 0"
         else:
             return
         raise InputError(f"W does not suit `{self.kind}`, which needs {cause}; {mend}", "algorithm.kind")
