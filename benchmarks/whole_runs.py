@@ -1,11 +1,9 @@
 """Targets on whole commands: start-up, the cost of recording, growth with size, and memory."""
 
 import compileall
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import product
@@ -15,14 +13,18 @@ from baselines import WORKLOADS, Workload, with_numpy
 COMMAND = [sys.executable, "-P", "-m", "gossiplab.orchestration"]
 
 
+# A child's peak memory starts from its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def timed(*command):
     """The seconds that a command takes, and its peak memory in bytes."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    return tuple(map(float, subprocess.check_output([sys.executable, "-c", MEASURE, *command]).split()))
 
 
 def run(scenario, *options, repeats=1):

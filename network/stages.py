@@ -27,7 +27,7 @@ from .intrinsics import unpack
 Pointer = Any
 Kernel = Callable[..., Any]
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline": True}
 _C_FUNCTION = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 # Where a count of lanes is 1, it is compiled in: setting up a loop costs more than one small agent's arithmetic.
 _LANES, _ONE = {"replicates", "chains", "draws", "planes"}, "one"
@@ -39,7 +39,7 @@ def piece(function: Any) -> Any:
     """Let kernels call `function`. It may be a closure over numbers and other pieces."""
     if function.__closure__:  # the linker takes two functions with one name to be the same function
         function.__qualname__ += "_" + fingerprint(function)
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(**_OPTIONS)(function)
 
 
 @cache

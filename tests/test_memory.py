@@ -4,7 +4,7 @@ import sys
 import pytest
 
 SCRIPT = """
-import resource, sys
+import re, sys
 from gossiplab.orchestration import run
 scenario = {
     "agents": 12,
@@ -15,11 +15,12 @@ scenario = {
     "record": {"random_stop": True},
 }
 run(scenario, sys.argv[1], group_size=sys.argv[3] if sys.argv[3] == "auto" else 6, report=False)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])  # ru_maxrss starts from the parent's
 """
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(("few", "many", "placement"), [(10**5, 10**7, "auto"), (20_000, 200_000, "sockets")])
 def test_memory_is_flat_in_the_rounds(tmp_path, few, many, placement):
     def peak(name, rounds):
