@@ -52,9 +52,8 @@ class Tile:
         )  # fmt: skip
         work = algorithm.workspace(lanes, slots, share["algorithm"])
         theta = work.state[0]
-        messages, mixed = (array.reshape(-1, *array.shape[2:]) for array in (work.messages, work.mixed))
-        self.border = Border(links, messages) if slots > members else None
-        network = gossip(recipe.network, lanes, links, messages, mixed, self.border)
+        self.border = Border(links, work.channels) if slots > members else None
+        network = gossip(recipe.network, lanes, links, work.channels, self.border)
 
         step = [*network.attendance, *algorithm.step.stages(work.steps)]
         local = problem.stages(lanes, share["problem"], theta, work.direction)
@@ -63,13 +62,13 @@ class Tile:
             local.append(Stage(_rest, **lanes.sizes, idle=network.idle, direction=work.direction, slots=work.height))
         if network.away is not None:
             save, restore = _standing_still(lanes, work, network.away)
-            send, receive = [save, *send], [*receive, restore]
+            send, receive = [*save, *send], [*receive, *restore]
         if recipe.tail_start is not None:
             receive.append(tail_moments(lanes, theta, recipe.tail_start))
         if "tau" in share:
             receive.append(keeping_at_tau(lanes, theta, share["tau"][replicates]))
         pack, unpack = ([self.border.pack], [self.border.unpack]) if self.border else ([], [])
-        alone = [no_mixing(messages, mixed)] if self.every > 1 else []
+        alone = [no_mixing(channel) for channel in work.channels] if self.every > 1 else []
 
         self._before = [*step, *network.planning, *local, *send, *pack], [*step, *local, *send]
         self._after = [*unpack, *network.mixing, *receive], [*alone, *receive]
@@ -96,20 +95,21 @@ def _rest(
                 direction[index] = 0.0
 
 
-def _standing_still(lanes: Lanes, work: Workspace, away: np.ndarray) -> tuple[Stage, Stage]:
+def _standing_still(lanes: Lanes, work: Workspace, away: np.ndarray) -> tuple[list[Stage], list[Stage]]:
     """Stages that put an offline agent's state aside before the round, and back after it."""
-    aside = aligned_zeros(*work.state.shape)
-    shared: dict[str, Any] = {**lanes.sizes, "planes": len(aside) * lanes.chains, "away": away}
-    return Stage(_hold, **shared, source=work.state, target=aside), Stage(
-        _hold, **shared, source=aside, target=work.state
-    )
+    save, restore = [], []
+    for field in work.state:
+        aside, shared = aligned_zeros(*field.shape), lanes.sizes | {"dimension": field.shape[-1], "away": away}
+        save.append(Stage(_hold, **shared, source=field, target=aside))
+        restore.append(Stage(_hold, **shared, source=aside, target=field))
+    return save, restore
 
 
 def _hold(
-    _: int, first: int, last: int, replicates: int, cells: int, dimension: int, planes: int, away: Pointer,
+    _: int, first: int, last: int, replicates: int, cells: int, dimension: int, chains: int, away: Pointer,
     source: Pointer, target: Pointer,
 ) -> None:  # fmt: skip
     for cell in range(first * replicates, last * replicates):
-        for plane in range(planes * away[cell]):
-            start = (plane * cells + cell) * dimension
+        for chain in range(chains * away[cell]):
+            start = (chain * cells + cell) * dimension
             copy(at(source, start), at(target, start), dimension)

@@ -126,15 +126,22 @@ def record_at(_: Any, pointer: Any) -> Any:
     return pointer.dtype(pointer), lambda context, builder, signature, values: values[0]
 
 
+def _places(builder: Any, pointers: Any, index: Any, kinds: Any) -> dict[int, Any]:
+    members = enumerate(zip(cgutils.unpack_tuple(builder, pointers), kinds, strict=True))
+    return {place: builder.gep(value, [index]) for place, (value, kind) in members if isinstance(kind, types.CPointer)}
+
+
 @intrinsic
-def read_each(_: Any, pointers: Any, index: Any) -> Any:
-    """`tuple(pointer[index] for pointer in pointers)`."""
+def read_each(_: Any, pointers: Any, index: Any, others: Any) -> Any:
+    """`pointer[index]` for each of `pointers`. Where one is no pointer, the member of `others`, or 0 if that is ()."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        places = [builder.gep(pointer, [values[1]]) for pointer in cgutils.unpack_tuple(builder, values[0])]
-        return cgutils.pack_array(builder, [builder.load(place) for place in places])
+        numbers = cgutils.unpack_tuple(builder, values[2], len(others)) or [_DOUBLE(0)] * len(pointers)
+        for member, place in _places(builder, values[0], values[1], pointers).items():
+            numbers[member] = builder.load(place)
+        return cgutils.pack_array(builder, numbers)
 
-    return types.UniTuple(types.float64, len(pointers))(pointers, types.int64), generate
+    return types.UniTuple(types.float64, len(pointers))(pointers, types.int64, others), generate
 
 
 @intrinsic
@@ -142,9 +149,8 @@ def write_each(_: Any, pointers: Any, index: Any, items: Any) -> Any:
     """The inverse of `read_each`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        places, numbers = cgutils.unpack_tuple(builder, values[0]), cgutils.unpack_tuple(builder, values[2])
-        for place, number in zip(places, numbers, strict=True):
-            builder.store(number, builder.gep(place, [values[1]]))
+        for member, place in _places(builder, values[0], values[1], pointers).items():
+            builder.store(builder.extract_value(values[2], member), place)
 
     return types.void(pointers, types.int64, types.UniTuple(types.float64, len(pointers))), generate
 

@@ -59,7 +59,7 @@ class Links:
         }
 
     def stage(self, kernel: Kernel, **arguments: Any) -> Stage:
-        return Stage(kernel, **self.arguments, **arguments)
+        return Stage(kernel, **self.arguments | arguments)
 
     def base(self) -> Stage:
         """Start each round from the base W."""

@@ -1,11 +1,7 @@
-"""Multiplying by W_t. An agent's own value comes first and its neighbours follow in a fixed order, on any placement.
-
-`messages` is laid out (plane, slot, replicate, coordinate) and `mixed` (plane, member, replicate, coordinate), where
-a plane is one channel of one chain.
-"""
+"""Multiplying by W_t. An agent's own value comes first and its neighbours follow in a fixed order, on any placement."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +10,20 @@ from .links import Links, Share
 from .stages import Kernel, Pointer, Stage, copy, piece
 
 
-def layout_of(messages: np.ndarray, mixed: np.ndarray) -> dict[str, Any]:
-    planes, height, replicates, dimension = messages.shape
-    return {
-        "messages": messages, "mixed": mixed, "planes": planes, "height": height, "members": mixed.shape[1],
-        "span": replicates * dimension,
-    }  # fmt: skip
+class Channel(NamedTuple):
+    """One thing that agents exchange: a vector, or a single number."""
+
+    messages: np.ndarray  # (chain, slot, replicate, coordinate)
+    mixed: np.ndarray  # (chain, member, replicate, coordinate)
+    width: int
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        chains, height, replicates, _ = self.messages.shape
+        return {
+            "messages": self.messages, "mixed": self.mixed, "chains": chains, "height": height,
+            "members": self.mixed.shape[1], "span": replicates * self.width,
+        }  # fmt: skip
 
 
 @cache
@@ -61,14 +65,14 @@ def _mixing(varying: bool, known: int, degree: int = 0) -> Kernel:
     mix_run = whole if known else mix_long
 
     def mix(
-        _: int, first: int, last: int, messages: Pointer, mixed: Pointer, planes: int, height: int, members: int,
+        _: int, first: int, last: int, messages: Pointer, mixed: Pointer, chains: int, height: int, members: int,
         span: int, replicates: int, bounds: Pointer, counts: Pointer, own: Pointer, slots: Pointer, taken: Pointer,
     ) -> None:  # fmt: skip
         lanes = replicates if varying else 1
         size = known or span // lanes
         span = size * lanes
-        for plane in range(planes):
-            values, out = at(messages, plane * height * span), at(mixed, plane * members * span)
+        for chain in range(chains):
+            values, out = at(messages, chain * height * span), at(mixed, chain * members * span)
             for row in range(first, last):
                 for lane in range(lanes):
                     cell, start = row * lanes + lane, bounds[row] * lanes + lane
@@ -78,10 +82,10 @@ def _mixing(varying: bool, known: int, degree: int = 0) -> Kernel:
     return mix
 
 
-def fixed_mixing(share: Share, messages: np.ndarray, mixed: np.ndarray) -> list[Stage]:
-    layout = layout_of(messages, mixed)
+def fixed_mixing(share: Share, channel: Channel) -> list[Stage]:
+    layout = channel.layout
     if share["uniform"] is not None:
-        totals = np.zeros((layout["planes"], layout["span"]))
+        totals = np.zeros((layout["chains"], layout["span"]))
         return [
             Stage(_add_up, **layout, order=np.argsort(share["ids"]), totals=totals).undivided(),
             Stage(_blend, **layout, weight=share["uniform"], totals=totals),
@@ -100,45 +104,44 @@ def fixed_mixing(share: Share, messages: np.ndarray, mixed: np.ndarray) -> list[
     return [Stage(kernel, **layout, **lists, own=share["own"], replicates=1)]
 
 
-def varying_mixing(links: Links, messages: np.ndarray, mixed: np.ndarray) -> Stage:
-    dimension = links.lanes.dimension
-    return links.stage(_mixing(True, dimension if dimension <= 16 else 0), **layout_of(messages, mixed))
+def varying_mixing(links: Links, channel: Channel) -> Stage:
+    return links.stage(_mixing(True, channel.width if channel.width <= 16 else 0), **channel.layout)
 
 
-def no_mixing(messages: np.ndarray, mixed: np.ndarray) -> Stage:
+def no_mixing(channel: Channel) -> Stage:
     """W_t = I, for the rounds between two exchanges."""
-    return Stage(_keep, **layout_of(messages, mixed))
+    return Stage(_keep, **channel.layout)
 
 
 def _keep(
-    _: int, first: int, last: int, messages: Pointer, mixed: Pointer, planes: int, height: int, members: int, span: int
+    _: int, first: int, last: int, messages: Pointer, mixed: Pointer, chains: int, height: int, members: int, span: int
 ) -> None:
-    for plane in range(planes):
-        source, target = at(messages, (plane * height + first) * span), at(mixed, (plane * members + first) * span)
+    for chain in range(chains):
+        source, target = at(messages, (chain * height + first) * span), at(mixed, (chain * members + first) * span)
         copy(source, target, (last - first) * span)
 
 
 def _add_up(
-    _: int, _first: int, _last: int, messages: Pointer, planes: int, height: int, span: int, order: Pointer,
+    _: int, _first: int, _last: int, messages: Pointer, chains: int, height: int, span: int, order: Pointer,
     totals: Pointer,
 ) -> None:  # fmt: skip
-    for plane in range(planes):
-        total = at(totals, plane * span)
-        copy(at(messages, (plane * height + order[0]) * span), total, span)
+    for chain in range(chains):
+        total = at(totals, chain * span)
+        copy(at(messages, (chain * height + order[0]) * span), total, span)
         for agent in range(1, height):
-            values = at(messages, (plane * height + order[agent]) * span)
+            values = at(messages, (chain * height + order[agent]) * span)
             for index in range(span):
                 total[index] += values[index]
 
 
 def _blend(
-    _: int, first: int, last: int, messages: Pointer, mixed: Pointer, planes: int, height: int, members: int, span: int,
+    _: int, first: int, last: int, messages: Pointer, mixed: Pointer, chains: int, height: int, members: int, span: int,
     weight: float, totals: Pointer,
 ) -> None:  # fmt: skip
     """The complete graph in O(agents): W = (1 − agents × weight) I + weight 11ᵀ."""
     own = 1 - height * weight
-    for plane in range(planes):
+    for chain in range(chains):
         for row in range(first, last):
-            values, out = at(messages, (plane * height + row) * span), at(mixed, (plane * members + row) * span)
+            values, out = at(messages, (chain * height + row) * span), at(mixed, (chain * members + row) * span)
             for index in range(span):
-                out[index] = fma(own, values[index], weight * totals[plane * span + index])
+                out[index] = fma(own, values[index], weight * totals[chain * span + index])

@@ -30,7 +30,7 @@ Kernel = Callable[..., Any]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline": True}
 _C_FUNCTION = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 # Where a count of lanes is 1, it is compiled in: setting up a loop costs more than one small agent's arithmetic.
-_LANES, _ONE = {"replicates", "chains", "draws", "planes"}, "one"
+_LANES, _ONE = {"replicates", "chains", "draws"}, "one"
 _compiling = threading.Lock()
 
 

@@ -24,8 +24,10 @@ class Plan:
             self.objective = scenario.problem.build(agents, scenario.seed)
         self.agents, self.dimension = self.objective.agents, self.objective.dimension
         self.series = self.algorithm.richardson_romberg.series
-        planes = len(self.algorithm.channels) * self.algorithm.richardson_romberg.levels
-        self.row_bytes = 8 * planes * scenario.replicates * self.dimension  # one agent's message, with all its lanes
+        lanes = self.algorithm.richardson_romberg.levels * scenario.replicates
+        self.row_bytes = (
+            8 * lanes * self.algorithm.message_width(self.dimension)
+        )  # one agent's message, with all its lanes
         self._require_memory(0)
         with blaming("network"):
             self.topology = scenario.network.build(self.agents, scenario.seed)
@@ -47,7 +49,7 @@ class Plan:
         if stream and stream.kind == "shuffled":
             samples += self.objective.holdings()["rows"].sum()
         delay = scenario.network.faults.delay.span[1]
-        shelves = 2 * (delay + 2) * (len(form.channels) * chains * self.dimension + 1) if delay else 0
+        shelves = 2 * (delay + 2) * (chains * form.message_width(self.dimension) + 1) if delay else 0
         doubles = (
             vectors * self.agents * self.dimension + chains * (samples + 2 * self.agents) + links * (3.0 + shelves)
         )

@@ -1,21 +1,21 @@
 """What an algorithm is: named state, named channels, and `send` and `receive` for one coordinate."""
 
-from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from ...network.errors import InputError
-from ...network.intrinsics import read_each, record_at, write_each
 from ...network.lanes import Lanes
 from ...network.links import Share
+from ...network.mixing import Channel
 from ...network.settings import Choice
-from ...network.stages import Kernel, Pointer, Stage, aligned_zeros, piece
+from ...network.stages import Stage, aligned_zeros, piece
 from ...network.topology import Topology
 from ..extrapolation import Extrapolation
 from ..starts import Given, Start
 from ..steps import Step
+from .kernels import receiving, sending, split
 
 Values = tuple[Any, ...]  # a number for each state field, or for each channel
 
@@ -23,9 +23,8 @@ Values = tuple[Any, ...]  # a number for each state field, or for each channel
 class Workspace(NamedTuple):
     """A tile's arrays. All but `steps` end in the axes (chain, agent, replicate, coordinate)."""
 
-    state: np.ndarray  # θ is the first field
-    messages: np.ndarray  # with rows for the agents outside the group, too
-    mixed: np.ndarray
+    state: tuple[np.ndarray, ...]  # θ is the first field
+    channels: tuple[Channel, ...]
     direction: np.ndarray
     steps: np.ndarray  # each chain's γ in this round
 
@@ -68,8 +67,15 @@ class Algorithm(Choice):
         """The form to run, where a setting changes the state or the recursion."""
         return self
 
+    def width(self, name: str, dimension: int) -> int:
+        """Of a channel, and of the state field with its name, if there is one."""
+        return 1 if self.channels.get(name) == 1 else dimension
+
+    def message_width(self, dimension: int) -> int:
+        return sum(self.width(name, dimension) for name in self.channels)
+
     def message_bytes(self, dimension: int) -> int:
-        return sum(8 * (dimension if width == "d" else 1) for width in self.channels.values())
+        return 8 * self.message_width(dimension)
 
     def require_suitable(self, topology: Topology, dimension: int) -> None:
         """Refuse a network on which the recursion has no meaning."""
@@ -106,6 +112,15 @@ class Algorithm(Choice):
         }
         return [reason for reason, broken in cases.items() if broken]
 
+    def suspect(self, topology: Topology) -> str | None:
+        """What is a likelier cause of a divergence than the step, with its mend."""
+        if self.needs == "column" and topology.network.faults.delay.span[0] > 1:
+            return (
+                "Until the first message arrives an agent's mass shrinks at each exchange, and θ moves by the step "
+                "over that mass. Shorten the delay, or raise `network.weights.lazy`."
+            )
+        return None
+
     def share(self, members: np.ndarray, agents: int, dimension: int) -> Share:
         return self.start.share(members, agents, dimension)
 
@@ -114,67 +129,35 @@ class Algorithm(Choice):
         return type(self).receive is not Algorithm.receive
 
     def workspace(self, lanes: Lanes, slots: int, share: Share) -> Workspace:
-        state = aligned_zeros(len(self.state), *lanes.shape)
-        state[0] = self.start.draw(lanes, share)
-        for name, field, value in zip(self.state, state, self.initial(state[0]), strict=True):
-            lanes.keep(name, field, 1)[...] = value
-        messages = aligned_zeros(len(self.channels), lanes.chains, slots, *lanes.shape[2:])
-        steps = aligned_zeros(lanes.chains)
-        first, count = self.mixes_into, len(self.channels)
-        mixed = aligned_zeros(count, *lanes.shape) if first is None else state[first : first + count]
-        direction = aligned_zeros(*lanes.shape) if self._receives else messages[0]  # or the message overwrites it
-        return Workspace(state, messages, mixed, direction, steps)
+        chains, members, replicates, dimension = lanes.shape
+
+        def zeros(name: str, rows: int) -> np.ndarray:
+            return aligned_zeros(chains, rows, replicates, self.width(name, dimension))
+
+        state = tuple(lanes.keep(name, zeros(name, members), 1) for name in self.state)
+        state[0][...] = self.start.draw(lanes, share)
+        for field, value in zip(state, self.initial(state[0]), strict=True):
+            field[...] = value
+        mixed = (
+            [zeros(name, members) for name in self.channels] if self.mixes_into is None else state[self.mixes_into :]
+        )
+        channels = tuple(
+            Channel(zeros(name, slots), out, out.shape[-1]) for name, out in zip(self.channels, mixed, strict=False)
+        )
+        direction = aligned_zeros(*lanes.shape) if self._receives else channels[0].messages  # which overwrite it
+        return Workspace(state, channels, direction, aligned_zeros(chains))
 
     def stages(self, lanes: Lanes, work: Workspace, share: Share) -> tuple[list[Stage], list[Stage]]:
         """The stages before the exchange, and those after mixing."""
         numbers = {name: value for name, value in self if isinstance(value, float)} or {"none": 0.0}
+        messages, mixed, widths = zip(*work.channels, strict=True)
         arguments = {
-            **lanes.sizes, "state": tuple(work.state), "messages": tuple(work.messages), "mixed": tuple(work.mixed),
-            "direction": work.direction, "steps": work.steps, "slots": work.messages.shape[2],
+            **lanes.sizes, "slots": messages[0].shape[1], "direction": work.direction, "steps": work.steps,
             "settings": np.array([tuple(numbers.values())], [(name, float) for name in numbers]),
         }  # fmt: skip
-        send = Stage(_sending(piece(type(self).send), not self._receives), **arguments)
-        receiving = _receiving(piece(type(self).receive), self.mixes_into, len(self.channels))
-        return [send], [Stage(receiving, **arguments)] if self._receives else []
-
-
-@cache
-def _sending(rule: Any, in_place: bool) -> Kernel:
-    def send(
-        _: int, first: int, last: int, replicates: int, chains: int, cells: int, dimension: int, slots: int,
-        settings: Pointer, state: Any, messages: Any, direction: Pointer, steps: Pointer,
-    ) -> None:  # fmt: skip
-        span = replicates * dimension
-        for chain in range(chains):
-            step, start = steps[chain], chain * cells * dimension
-            shift = chain * slots * span - start
-            for index in range(start + first * span, start + last * span):
-                local = messages[0][index + shift] if in_place else direction[index]
-                fields, message = rule(record_at(settings), read_each(state, index), local, step)
-                write_each(state, index, fields)
-                write_each(messages, index + shift, message)
-
-    return send
-
-
-@cache
-def _receiving(rule: Any, mixes_into: int | None, channels: int) -> Kernel:
-    in_place, begin = mixes_into is not None, mixes_into or 0
-    end = begin + channels
-
-    def receive(
-        _: int, first: int, last: int, replicates: int, chains: int, cells: int, dimension: int, settings: Pointer,
-        state: Any, mixed: Any, direction: Pointer, steps: Pointer,
-    ) -> None:  # fmt: skip
-        span = replicates * dimension
-        if in_place:  # the same pointers, but now the compiler knows it, and vectorises
-            mixed = state[begin:end]
-        for chain in range(chains):
-            step, start = steps[chain], chain * cells * dimension
-            for index in range(start + first * span, start + last * span):
-                fields = rule(
-                    record_at(settings), read_each(state, index), read_each(mixed, index), direction[index], step
-                )
-                write_each(state, index, fields)
-
-    return receive
+        for name, arrays in {"state": work.state, "messages": messages, "mixed": mixed}.items():
+            arguments[name] = split(arrays, lanes.dimension)
+        run = lanes.dimension if min(widths) < lanes.dimension else 0
+        send = Stage(sending(piece(type(self).send), run, not self._receives), **arguments)
+        receive = receiving(piece(type(self).receive), run, self.mixes_into, len(widths))
+        return [send], [Stage(receive, **arguments)] if self._receives else []

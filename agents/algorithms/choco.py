@@ -33,7 +33,15 @@ class Choco(Algorithm):
 
     def stages(self, lanes: Lanes, work: Workspace, share: Share) -> tuple[list[Stage], list[Stage]]:
         send, receive = super().stages(lanes, work, share)
-        return [*send, self.compressor.stage(lanes, work.messages[0], total=work.state[1])], receive
+        return [*send, self.compressor.stage(lanes, work.channels[0].messages, total=work.state[1])], receive
+
+    def suspect(self, topology: Topology) -> str | None:
+        if isinstance(self.compressor, Uncompressed):
+            return None
+        return (
+            "Under compression, too large a `consensus_step` diverges at any step. Lower it first, as with "
+            f"--set algorithm.consensus_step={self.consensus_step / 10:.2g}, and then the step."
+        )
 
     def message_bytes(self, dimension: int) -> int:
         return -(-self.compressor.bits(dimension) // 8)

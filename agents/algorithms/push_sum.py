@@ -1,8 +1,4 @@
-"""Push-sum, for a column-stochastic W: X⁺ = W(X − γG), w⁺ = Ww, Θ = X / w.
-
-The mass w is one number for each agent, and is paid for as one. It is stored beside every coordinate, so that it
-mixes like any other channel.
-"""
+"""Push-sum, for a column-stochastic W: X⁺ = W(X − γG), w⁺ = Ww, Θ = X / w. The mass w is one number for each agent."""
 
 from typing import Any
 
@@ -27,7 +23,7 @@ class PushSum(Algorithm):
 
     def receive(self, state: Values, mixed: Values, direction: Any, step: Any) -> Values:
         numerator, mass = mixed
-        return numerator / mass, numerator, mass
+        return numerator * (1 / mass), numerator, mass  # one division for all coordinates
 
 
 class PushDiging(Algorithm):
@@ -49,4 +45,4 @@ class PushDiging(Algorithm):
 
     def receive(self, state: Values, mixed: Values, direction: Any, step: Any) -> Values:
         numerator, mass, tracker = mixed
-        return numerator / mass, numerator, mass, tracker - direction
+        return numerator * (1 / mass), numerator, mass, tracker - direction

@@ -1,6 +1,7 @@
 """A user's algorithm: the signatures of the built-in ones, on arrays with a row for each agent and lane."""
 
 import inspect
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,7 @@ from .algorithm import Algorithm, Values, Workspace
 
 
 class Rule:
-    """The user's object, whose results are checked. Here state and messages have the shape (row, field, coordinate)."""
+    """The user's object, whose results are checked. Each field and channel has the shape (row, coordinate)."""
 
     def __init__(self, own: Any, label: str) -> None:
         self.own, self.label = own, label
@@ -42,15 +43,15 @@ class Rule:
         names = ["send", "receive"][: 1 + self._receives]
         self._with_batch = {name: "batch" in inspect.signature(getattr(own, name)).parameters for name in names}
 
-    def _call(self, name: str, batch: Batch, *arrays: np.ndarray) -> Any:
+    def _call(self, name: str, batch: Batch, groups: list[Values], direction: np.ndarray, step: np.ndarray) -> Any:
         def function(*arguments: Any) -> Any:
-            *fields, direction, step, batch = arguments
             # Copies, so that `x += …` means what it does in a compiled rule, and results never overlap the state.
-            tuples = [tuple(field.copy() for field in array.swapaxes(0, 1)) for array in fields]
-            extra = {"batch": batch} if self._with_batch[name] else {}
-            return getattr(self.own, name)(*tuples, direction.copy(), step.copy(), **extra)
+            copies = (array.copy() for array in arguments[:-1])
+            tuples = [tuple(itertools.islice(copies, len(group))) for group in groups]
+            extra = {"batch": arguments[-1]} if self._with_batch[name] else {}
+            return getattr(self.own, name)(*tuples, *copies, **extra)
 
-        return call(name, function, batch, *arrays)
+        return call(name, function, batch, *itertools.chain(*groups), direction, step)
 
     def _fields(self, values: Any, names: Any, what: str, shape: tuple[int, ...]) -> list[np.ndarray]:
         if not isinstance(values, tuple | list) or len(values) != len(names):
@@ -69,9 +70,9 @@ class Rule:
         with preparing(f"`start` of {self.label}"):
             return self._fields(start(theta.copy()), self.state, "the result of `start`", theta.shape)
 
-    def send(self, state: np.ndarray, direction: np.ndarray, step: np.ndarray, batch: Batch) -> list[np.ndarray]:
+    def send(self, state: Values, direction: np.ndarray, step: np.ndarray, batch: Batch) -> list[np.ndarray]:
         """The state's fields, and then the message's."""
-        result = self._call("send", batch, state, direction, step)
+        result = self._call("send", batch, [state], direction, step)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("`send` should return the state and the message, as in `return state, (theta,)`")
         message = self._fields(result[1], self.channels, "the message from `send`", direction.shape)
@@ -81,12 +82,12 @@ class Rule:
         return self._fields(result[0], self.state, "the state from `send`", direction.shape) + message
 
     def receive(
-        self, state: np.ndarray, mixed: np.ndarray, direction: np.ndarray, step: np.ndarray, batch: Batch
+        self, state: Values, mixed: Values, direction: np.ndarray, step: np.ndarray, batch: Batch
     ) -> list[np.ndarray]:
         """Without the user's own, the mixed channels replace the first fields."""
         if not self._receives:
-            return list(mixed.swapaxes(0, 1))
-        result = self._call("receive", batch, state, mixed, direction, step)
+            return list(mixed)
+        result = self._call("receive", batch, [state, mixed], direction, step)
         return self._fields(result, self.state, "the result of `receive`", direction.shape)
 
     def trial(self, agents: int, dimension: int) -> np.ndarray:
@@ -99,7 +100,8 @@ class Rule:
         def tried(name: str, function: Any, *arrays: np.ndarray) -> np.ndarray:
             def stacked(*arguments: Any) -> np.ndarray:
                 shape = len(arguments[0]), dimension
-                return np.stack([np.broadcast_to(value, shape) for value in function(*arguments)], axis=1)
+                given = (tuple(item.swapaxes(0, 1)) if np.ndim(item) == 3 else item for item in arguments)
+                return np.stack([np.broadcast_to(value, shape) for value in function(*given)], axis=1)
 
             return require_pure(name, stacked, batch, *arrays)
 
@@ -140,7 +142,8 @@ class Python(Algorithm, Code):
 
     @property
     def channels(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.rule.channels
+        """Named apart from the state, whose fields are all vectors."""
+        return {f"sent_{name}": width for name, width in self.rule.channels.items()}
 
     @property
     def needs(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -174,14 +177,15 @@ class Python(Algorithm, Code):
     def stages(self, lanes: Lanes, work: Workspace, share: Share) -> tuple[list[Stage], list[Stage]]:
         rule, direction = self.rule, work.direction.reshape(-1, lanes.dimension)
         state, mixed = (
-            array.reshape(len(array), *direction.shape).swapaxes(0, 1) for array in (work.state, work.mixed)
+            tuple(np.broadcast_to(array.reshape(len(direction), -1), direction.shape) for array in arrays)
+            for arrays in (work.state, [channel.mixed for channel in work.channels])
         )
-        targets = [*work.state, *work.messages[:, :, : len(lanes.members)]]
+        targets = [*work.state, *(channel.messages[:, : len(lanes.members)] for channel in work.channels)]
         (agents, sending), (_, receiving) = lane_rows(lanes, "send"), lane_rows(lanes, "receive")
 
         def store(values: list[np.ndarray]) -> None:
             for target, value in zip(targets, values, strict=False):
-                target[...] = value.reshape(*lanes.shape[:3], -1) if value.ndim else value
+                target[...] = value.reshape(*lanes.shape[:3], -1)[..., : target.shape[-1]] if value.ndim else value
 
         def steps() -> np.ndarray:
             return np.repeat(work.steps, lanes.cells)[:, None]
