@@ -21,18 +21,6 @@ def _number_as(value: Any, kind: str, name: str) -> Any:
     return {"kind": kind, name: value} if isinstance(value, int | float) else Choice.expand(value)
 
 
-def positions(graph: Graph, agents: list[int], what: str) -> np.ndarray:
-    """Where the graph calls its nodes by whole numbers, a user who writes 3 means that node, and not the fourth."""
-    numbered = graph.names and all(name.isdecimal() for name in graph.names)
-    known = {int(name): place for place, name in enumerate(graph.names or ())} if numbered else range(graph.size)
-    for agent in agents:
-        if agent not in known:
-            raise InputError(
-                f"{what} names agent {agent}, but the graph has none; its agents go from {min(known)} to {max(known)}"
-            )
-    return np.array([known[agent] for agent in agents], np.int64)
-
-
 class Loss(Choice):
     """Each message is lost with the given probability, in each direction apart."""
 
@@ -155,7 +143,7 @@ class TracedOffline(Offline):
         table = read_whole_columns(self.path, ["agent", "start", "stop"])
         for agent, start, stop in table[table[:, 1] >= table[:, 2]]:
             raise InputError(f"{self.path} has the row {agent}, {start}, {stop}; `stop` must come after `start`")
-        return np.column_stack([positions(graph, table[:, 0].tolist(), str(self.path)), table[:, 1:]])
+        return np.column_stack([graph.positions(table[:, 0], str(self.path)), table[:, 1:]])
 
     def stage(self, links: Links, away: np.ndarray) -> Stage:
         slots, starts, stops = links.share["spells"].T
@@ -204,7 +192,7 @@ class Slow(Choice):
         """Whether each agent is slow."""
         slow = np.full(graph.size, self.agents is None, np.uint8)
         if self.agents:
-            slow[positions(graph, self.agents, "`agents`")] = 1
+            slow[graph.positions(np.array(self.agents), "`agents`")] = 1
         return slow
 
     def stage(self, lanes: Lanes, slow: np.ndarray, away: np.ndarray, idle: np.ndarray) -> Stage:

@@ -70,6 +70,17 @@ class Graph:
             int(kept.sum()), (np.cumsum(kept) - 1)[self.edges[kept[self.edges].all(axis=1)]], self.directed, names
         )
 
+    def positions(self, agents: np.ndarray, what: str, key: str | None = None) -> np.ndarray:
+        """Where the graph calls its nodes by whole numbers, a user who writes 3 means that node, and not the fourth."""
+        numbered = self.names and all(name.isdecimal() and len(name) < 19 for name in self.names)
+        known = np.array(list(map(int, self.names or ()))) if numbered else np.arange(self.size)
+        order = np.argsort(known)
+        found = order[np.searchsorted(known[order], agents).clip(max=self.size - 1)]
+        for agent in agents[known[found] != agents]:
+            span = f"{known.min()} to {known.max()}"
+            raise InputError(f"{what} names agent {agent}, but the graph has none; its agents go from {span}", key)
+        return found
+
     def require_connected(self, what: str, mend: str, key: str) -> None:
         labels = self.components()
         if labels.any():

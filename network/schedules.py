@@ -51,7 +51,7 @@ class Schedule(Choice):
         """The least number of agents that the schedule names."""
         return None
 
-    def union(self, agents: int) -> Graph | None:
+    def union(self, base: Graph) -> Graph | None:
         """Every edge that can appear, where the schedule implies the graph."""
         return None
 
@@ -84,8 +84,8 @@ class Dropout(Schedule):
     def static(self) -> bool:
         return self.probability == 0
 
-    def union(self, agents: int) -> Graph | None:
-        return Graph(agents, []) if self.probability == 1 else None
+    def union(self, base: Graph) -> Graph | None:
+        return Graph(base.size, []) if self.probability == 1 else None
 
     def stages(self, links: Links) -> list[Stage]:
         return [links.base(), links.cut(_drops, links.lanes.link_keys("dropout"), self.probability)]
@@ -105,8 +105,8 @@ class Bursts(Schedule):
     failure: Probability
     recovery: Probability
 
-    def union(self, agents: int) -> Graph | None:
-        return Graph(agents, []) if self.recovery == 0 else None
+    def union(self, base: Graph) -> Graph | None:
+        return Graph(base.size, []) if self.recovery == 0 else None
 
     def stages(self, links: Links) -> list[Stage]:
         unset = np.full(links.arguments["slots"].shape, 2, np.uint8)
@@ -167,13 +167,11 @@ class Listed(Planned):
     def size(self) -> int:
         return int(self.listed.pairs.max(initial=0)) + 1
 
-    def union(self, agents: int) -> Graph:
-        if self.size() > agents:
-            raise InputError(f"an edge names agent {self.size() - 1}, but the agents are 0 to {agents - 1}", KEY)
-        return Graph(agents, self.listed.pairs)
+    def union(self, base: Graph) -> Graph:
+        return Graph(base.size, self.cycle(base).pairs)
 
     def cycle(self, graph: Graph) -> Cycle:
-        return self.listed
+        return self.listed._replace(pairs=graph.positions(self.listed.pairs, "an edge", KEY))
 
 
 class Sequence(Listed):
@@ -251,8 +249,8 @@ class OnePeerExponential(Planned):
 
     kind = "one_peer_exponential"
 
-    def union(self, agents: int) -> Graph:
-        return Exponential(directed=True).build(agents, 0)
+    def union(self, base: Graph) -> Graph:
+        return Exponential(directed=True).build(base.size, 0)
 
     def cycle(self, graph: Graph) -> Cycle:
         hops = (graph.edges[:, 1] - graph.edges[:, 0]) % graph.size
@@ -266,11 +264,11 @@ class FreshRegular(Schedule):
     replans = True
     degree: Count = 3
 
-    def union(self, agents: int) -> Graph:
-        require_regular(agents, self.degree, KEY)
+    def union(self, base: Graph) -> Graph:
+        require_regular(base.size, self.degree, KEY)
         if self.degree > LARGEST_FRESH_DEGREE:
             raise InputError(f"`degree` can be at most {LARGEST_FRESH_DEGREE} here; for more, use `dropout`", KEY)
-        return Graph(agents)
+        return Graph(base.size)
 
     def stages(self, links: Links) -> list[Stage]:
         share: Share = links.share

@@ -57,7 +57,7 @@ class Network(Settings):
             graph.require_connected("the graph", self.graph.mend, "network.graph")
         for implied, what, key in (
             (self.weights.graph(), "the graph of W", "network.weights"),
-            (self.schedule.union(agents), "the union of the schedule's graphs", "network.schedule"),
+            (self.schedule.union(graph or Graph(agents, [])), "the union of the schedule's graphs", "network.schedule"),
         ):
             if implied is not None:
                 if implied.size != agents:

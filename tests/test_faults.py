@@ -91,10 +91,10 @@ def test_push_sum_conserves_its_mass_under_loss_delay_and_churn(tmp_path, schedu
     for round in range(0, 2000, 20):
         asyncio.run(group.advance(round, round + 20))
         state = group.snapshot().arrays
-        waiting = (state["shelves"] * (state["stamps"] > 0)[..., None, None]).sum(axis=(0, 2))
-        np.testing.assert_allclose(state["mass"].sum(axis=0)[:, 0] + waiting[:, 1], 6, rtol=1e-12)
+        waiting = (state["shelves"] * (state["stamps"] > 0)[..., None]).sum(axis=(0, 2))
+        np.testing.assert_allclose(state["mass"].sum(axis=0)[:, 0] + waiting[:, 6:], 6, rtol=1e-12)
         np.testing.assert_allclose(
-            state["numerator"].sum(axis=0)[:, 0] + waiting[:, 0], [start.sum(axis=0)] * 3, rtol=1e-12
+            state["numerator"].sum(axis=0)[:, 0] + waiting[:, :6], [start.sum(axis=0)] * 3, rtol=1e-12
         )
     np.testing.assert_allclose(state["theta"], np.broadcast_to(start.mean(axis=0), state["theta"].shape), rtol=1e-9)
 
@@ -143,3 +143,14 @@ def test_faults_call_agents_what_a_numbered_graph_calls_them(go):
     assert np.array_equal(final(2, names=list("12345")), final(1))
     with pytest.raises(InputError, match="names agent 0, but the graph has none; its agents go from 1 to 5"):
         final(0, names=list("12345"))
+
+
+def test_a_schedule_calls_agents_what_a_numbered_graph_calls_them(go):
+    graph = {"kind": "edges", "edges": [[0, 1], [0, 2], [0, 3], [3, 4]]}
+
+    def final(first, **names):
+        edges = (np.array([[[0, 1], [3, 4]], [[0, 2], [0, 3]]]) + first).tolist()
+        settings = {"network.graph": graph | names, "network.schedule": {"kind": "sequence", "edges": edges}}
+        return go(QUADRATIC, settings).final["step"]
+
+    assert np.array_equal(final(1, names=list("12345")), final(0))
