@@ -96,6 +96,18 @@ def test_the_suggested_step_and_rounds_reach_the_accuracy(go, extrapolated):
     assert 0.02 < error < 0.033
 
 
+@pytest.mark.parametrize("start", [10.0, -30.0, {"kind": "gaussian", "scale": 20.0}], ids=str)
+def test_the_suggested_rounds_allow_for_a_distant_start_on_a_loss_that_flattens(go, start):
+    problem = {"kind": "logistic", "l2": 0.001, "data": {"kind": "gaussian", "rows": 30, "classes": 2}}
+    scenario = {"seed": 1, "agents": 8, "rounds": 1, "replicates": 64, "network": {"graph": "ring"}, "problem": problem}
+    scenario["algorithm"] = {"step": 0.01, "start": start}
+    suggested = check(scenario, accuracy=0.05)["accuracy"]["plain"]
+    run = go(scenario, {"algorithm.step": suggested["step"], "rounds": suggested["rounds"]})
+    squares = run.curve("squared_error").values[0]
+    assert squares[:, -1].mean() < 0.05**2 + 4 * squares[:, -1].std() / 8
+    assert squares[:, run.curve("squared_error").rounds < suggested["rounds"] / 5].mean(axis=0).min() > 0.05**2
+
+
 def test_after_the_settling_rounds_a_tenth_of_the_bias_is_left(go):
     exact = {"problem.noise": 0.0, "algorithm.start": 5.0}
     table = check(QUADRATIC, exact)

@@ -278,7 +278,10 @@ class Series:
             remainder = min(max(error / 10, (1e-10 if known else 1e-3) * reach), reach / 100)
             distances = {level: max(distance, error) for level, distance in distances.items()}  # noise builds up too
         times = [
-            np.log(np.divide(distances[level], remainder)) / rates[level] for level in self.mix if distances[level]
+            np.log(np.divide(distances[level], remainder)) / rates[level]
+            + self.model.lag / self.chains[level].effective_step
+            for level in self.mix
+            if distances[level]
         ]
         if (rounds := max(finite([1, *times]))) > 1e15:
             raise Withheld("that would take more than 10¹⁵ rounds")

@@ -7,6 +7,7 @@ import numpy as np
 from ...agents.algorithms import Algorithm
 from ...agents.problems import Objective, autoregressive, linear_model, losses, quadratic, td
 from ...network.topology import Topology
+from .approach import lag
 from .budget import Budget, Withheld, optional, remembered
 from .derivatives import AutoregressiveDerivatives, Derivatives, QuadraticDerivatives, eigenvalue_cost
 from .mixing import Mixing, drawn_afresh, expected_mixing
@@ -100,6 +101,10 @@ class Model:
     @property
     def least_curvature(self) -> float:
         return float(np.real(self.curvatures).min())
+
+    @remembered
+    def lag(self) -> float:
+        return lag(self)
 
     @remembered
     def noise(self) -> float:
