@@ -20,7 +20,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return "choose from " + ", ".join(known) if known else "remove it"
 
 
-def _whole(value: Any) -> Any:
+def whole(value: Any) -> Any:
     """People write `rounds = 1e5`, which TOML reads as a float."""
     return int(value) if isinstance(value, np.integer) or (isinstance(value, float) and value.is_integer()) else value
 
@@ -49,8 +49,8 @@ def _numbers(value: Any) -> np.ndarray:
     return array
 
 
-Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=10**15)]
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=10**15)]
+Whole = Annotated[int, BeforeValidator(whole), Field(ge=0, le=10**15)]
+Count = Annotated[int, BeforeValidator(whole), Field(ge=1, le=10**15)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]

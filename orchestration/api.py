@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis import Run, Sweep, load
+from ..analysis.folder import resume_command
 from ..network.errors import InputError, RunError
 from .blas import one_blas_thread
 from .campaign import Campaign
 from .plan import Plan
-from .run_folder import resume_command
 from .scenario import Scenario
 from .study import Source, Study
 from .venue import Venue

@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from ..analysis import folder as files
 from ..network.errors import InputError
+from ..network.settings import whole
 from . import run_folder
 from .blas import one_blas_thread
 from .checkpoint import Checkpoint
@@ -55,7 +55,8 @@ class Campaign:
             return folder
 
     def resume(self, folder: Path, rounds: int | None, placement: Mapping[str, Any]) -> Path:
-        if rounds is not None and (isinstance(rounds, bool) or not isinstance(rounds, Integral) or rounds < 1):
+        rounds = whole(rounds)
+        if rounds is not None and (isinstance(rounds, bool) or not isinstance(rounds, int) or rounds < 1):
             raise InputError(f"`rounds` should be a whole number above 0, not {rounds!r}")
         files.read_manifest(folder)  # before a lock is put in what may be any folder
         self._venue.require_apart(folder)
@@ -130,7 +131,7 @@ class Campaign:
         scenario = study.cells[0].scenario
         if (rounds := max(rounds, manifest["rounds"])) > scenario.rounds:  # the tail starts at the old end, or later
             saved = Checkpoint.read(folder)
-            tail = min(scenario.record.tail, 1 - (saved.round if saved else 0) / rounds)
+            tail = min(manifest["first_tail"], 1 - (saved.round if saved else 0) / rounds)
             study = Study(folder / files.SCENARIO, {**placement, "rounds": rounds, "record.tail": tail})
         return self._prepare(study, study.cells[0])
 

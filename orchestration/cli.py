@@ -1,9 +1,11 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
 import atexit
+import functools
 import gc
 import io
 import json
+import re
 import sys
 import tomllib
 import warnings
@@ -42,16 +44,22 @@ Dask = Annotated[str | None, _placing("--dask", "ADDRESS", "Start the workers on
 Hosts = Annotated[str | None, _placing("--hosts", "A,B,C", "Start the workers on these hosts, over ssh.")]
 
 
-def _value(text: str | None) -> Any:
-    """A TOML value, or else a bare word."""
+def _value(text: str | None, key: str = "value") -> Any:
+    """A TOML value; or else a number or a truth value as Python writes them, or a bare word."""
+    from ..network.names import NUMBER
+    from .scenario_file import parsed
+
     if text is None:
         return None
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        path = key.split(".") if key in ("sweep", "sweep.cases") else ["value"]
+        return functools.reduce(dict.__getitem__, path, parsed(f"{'.'.join(path)} = {text}"))
     except tomllib.TOMLDecodeError as error:
-        if text.lstrip().startswith(("{", "[")):
+        if (word := text.strip()).startswith(("{", "[")):
             raise InputError(f"--set: {text} is not a TOML value ({error}); put words in it in quotes") from None
-        return text.strip()
+        if re.fullmatch(r"[+-]?\d+(,\d+)+", word):
+            raise InputError(f"{word} has a comma; write a decimal point, and no mark between thousands") from None
+        return float(word) if NUMBER.fullmatch(word) else {"True": True, "False": False}.get(word, word)
 
 
 def _overrides(settings: list[str] | None) -> dict[str, Any]:
@@ -60,7 +68,7 @@ def _overrides(settings: list[str] | None) -> dict[str, Any]:
         key, equals, text = setting.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {setting}: write KEY=VALUE, as in --set algorithm.step=0.01")
-        overrides[key.strip().replace('"', "")] = _value(text)
+        overrides[key] = _value(text, key := key.strip().replace('"', ""))
     return overrides
 
 
@@ -106,7 +114,7 @@ def run(
 @app.command()
 def resume(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
-    rounds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Extend the run to N rounds in all.")] = None,
+    rounds: Annotated[str | None, typer.Option(metavar="N", help="Extend the run to N rounds in all.")] = None,
     no_report: NoReport = False,
     workers: Workers = None,
     group_size: GroupSize = None,
@@ -119,8 +127,8 @@ def resume(
     from . import api
 
     _execute(
-        api.resume, workers, group_size, hosts, folder=folder, rounds=rounds, report=not no_report, listen=listen,
-        join_file=join_file, dask=dask,
+        api.resume, workers, group_size, hosts, folder=folder, rounds=_value(rounds), report=not no_report,
+        listen=listen, join_file=join_file, dask=dask,
     )  # fmt: skip
 
 

@@ -19,7 +19,7 @@ from .plan import Plan
 from .progress import Progress
 from .recorder import Recorder
 from .remote_crew import PeerUnreachableError, RemoteCrew, WorkerLostError
-from .run_folder import provenance, reserving_room, resume_command, write_scenario
+from .run_folder import provenance, reserving_room, write_scenario
 from .timeline import Timeline
 
 WINDOW_SECONDS = 0.2
@@ -69,7 +69,8 @@ class Orchestrator:
             self._round, self._sent = saved.round, saved.socket_messages
         elif earlier:
             self._progress.tell(f"{folder} has no checkpoint, and starts from round 0.")
-        self._manifest = {key: earlier[key] for key in ("placement", "state_round") if key in earlier}
+        self._manifest = {"first_tail": self._scenario.record.tail}
+        self._manifest |= {key: earlier[key] for key in ("placement", "state_round", "first_tail") if key in earlier}
         self._manifest |= provenance() | {
             "status": "running",
             "round": self._round,
@@ -116,7 +117,7 @@ class Orchestrator:
         except RunError as error:
             if not losses:
                 raise
-            raise RunError(f"{error}; to go on: {resume_command(self._folder)}") from None
+            raise RunError(f"{error}; to go on: {files.resume_command(self._folder)}") from None
 
     def _give_up(self, crew: RemoteCrew, error: WorkerLostError | PeerUnreachableError, losses: int) -> None:
         """Workers that are lost together, as on one host, count as one loss."""
@@ -177,6 +178,7 @@ class Orchestrator:
                 self._interruption.honour()
             if status == "diverged":
                 self._manifest["safer_step"] = self._plan.safer_step()
+                self._manifest["suspect"] = self._plan.algorithm.suspect(self._plan.topology)
             crew.wait(self._save(crew, recorder, status))
         return status
 

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import platform
 import re
-import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -14,21 +13,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from ..analysis import folder as files
 from ..network.errors import InputError, RunError
 from .inputs import input_hashes, saved
 from .invitation import release
+from .scenario_file import text_of
 
 _LOCK = ".lock"
 _RESERVE = ".reserve"
 _RESERVE_BYTES = 2**15
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
-
-
-def resume_command(folder: Path) -> str:
-    return f"gossiplab resume {shlex.quote(str(folder))}"
 
 
 def require_unused(folder: Path) -> None:
@@ -88,14 +82,14 @@ def explaining_disk(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _DISK_FAULTS and not Path(str(error.filename)).is_relative_to(folder):
             raise
-        then = resume_command(folder) if (folder / files.MANIFEST).exists() else "start again"
+        then = files.resume_command(folder) if (folder / files.MANIFEST).exists() else "start again"
         raise RunError(f"cannot write in {folder}: {error.strerror}; mend that, then: {then}") from None
 
 
 def write_scenario(folder: Path, table: dict[str, Any], manifest: dict[str, Any]) -> None:
     """Write scenario.toml and the manifest, in an order that leaves a folder that resumes wherever it is cut short."""
     table = saved(table, folder)
-    text, manifest["inputs"] = tomli_w.dumps(table), input_hashes(table, folder)
+    text, manifest["inputs"] = text_of(table), input_hashes(table, folder)
     if (folder / files.MANIFEST).exists():
         manifest["scenario_hashes"] = [*files.read_manifest(folder)["scenario_hashes"], text_hash(text)]
         files.write_json(folder / files.MANIFEST, manifest)

@@ -18,7 +18,7 @@ from .bundled import locate
 from .inputs import anchored
 from .labels import distinct, label_of
 from .scenario import Scenario, explain
-from .scenario_file import line_of, read_scenario
+from .scenario_file import dotted, line_of, read_scenario
 
 MOST_CELLS = 10_000
 
@@ -72,7 +72,7 @@ class Study:
         if not isinstance(cases, list | tuple) or not all(isinstance(case, dict) for case in cases):
             raise InputError("should be tables, each under a line [[sweep.cases]]", "sweep.cases")
         axes = {}
-        for key, values in _flattened(sweep, lambda key: True):
+        for key, values in dotted(sweep, lambda key: True):
             if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
                 raise InputError("should be a list of at least one value", f"sweep.{key}")
             axes[key] = [anchored(value, *folders, key=key) for value in values]
@@ -80,7 +80,7 @@ class Study:
             if not all(map(plain, axes[key])):  # saving these turns them into paths, which would rename the cells
                 self._labels[key] = distinct([label_of(value) for value in axes[key]])
         axes = {key: axes[key] for key in (order if isinstance(order, list) else []) if key in list(axes)} | axes
-        for key, names in _flattened(labels if isinstance(labels, dict) else {"": labels}, lambda key: True):
+        for key, names in dotted(labels if isinstance(labels, dict) else {"": labels}, lambda key: True):
             if (
                 key not in axes
                 or not isinstance(names, list)
@@ -88,12 +88,7 @@ class Study:
             ):
                 raise InputError("should give a swept key a different name for each of its values", "sweep.labels")
             self._labels[key] = list(map(str, names))
-        # TOML reads an unquoted a.b = 1 as the table a = { b = 1 }, which would replace the whole of `a`.
-        dotted = self._text.partition("[[sweep.cases]]")[2]
-        cases = [
-            anchored(dict(_flattened(case, lambda key: re.search(rf"(?m)^\s*{re.escape(key)}\.", dotted))), *folders)
-            for case in cases
-        ]
+        cases = [anchored(case, *folders) for case in cases]
         for key in {key for case in cases for key in case} & set(axes):
             raise InputError("is both an axis and a part of a case; keep one", f"sweep.{key}")
         if (count := math.prod(map(len, axes.values())) * max(len(cases), 1)) > MOST_CELLS:
@@ -108,9 +103,9 @@ class Study:
             self._cases = cases if key in ("sweep", "sweep.cases") else self._cases
             return
         value = anchored(value, *folders, key=key)
-        for table in (self._axes, self._labels, *self._cases):
-            if key != "name":
-                table.pop(key, None)
+        for given in {key, *(_keys(value, f"{key}.") if isinstance(value, dict) else ())} - {"name"}:
+            for table in (self._axes, self._labels, *self._cases):
+                table.pop(given, None)
         if any(key.startswith(swept + ".") for table in (self._axes, *self._cases) for swept in table):
             self._axes[key] = [value]
         else:
@@ -167,12 +162,11 @@ def _require_portable(scenario: Scenario) -> None:
             raise InputError(obstacle, key)
 
 
-def _flattened(table: dict[str, Any], opens: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _keys(table: dict[str, Any], prefix: str) -> Iterator[str]:
     for name, value in table.items():
-        if isinstance(value, dict) and opens(prefix + name):
-            yield from _flattened(value, opens, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+        yield f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")
 
 
 def _assign(table: dict[str, Any], key: str, value: Any) -> None:

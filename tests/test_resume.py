@@ -88,6 +88,7 @@ def test_the_tail_of_a_short_extension_starts_at_the_old_end(go):
     assert extended.manifest["tail_start"] == 400
     every = go(NOISY, {"rounds": 430, "record.points": 431, "record.iterates": True})
     np.testing.assert_allclose(extended.state["tail_mean"], every.state["iterates"][401:].mean(axis=0), atol=1e-14)
+    assert again(extended.folder, 1000).manifest["tail_start"] == 500
 
 
 def test_an_interrupted_run_extends_and_an_interrupted_extension_resumes(go, interrupted):

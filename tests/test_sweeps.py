@@ -32,9 +32,7 @@ def test_cases_are_crossed_with_axes_and_each_cell_is_the_run_of_its_settings(go
     path = write(
         BASE.replace("dsgd", "dsa")
         + f"[sweep]\nrounds = [10, 2e1]\n[[sweep.cases]]\nname = 'small'\n{quote}algorithm.step{quote} = 0.01\n"
-        + "[[sweep.cases]]\nname = 'other'\nalgorithm = { kind = 'extra', step = 0.02 }\n".replace(
-            "algorithm", '"algorithm"'
-        )
+        + "[[sweep.cases]]\nname = 'other'\nalgorithm = { kind = 'extra', step = 0.02 }\n"
     )
     assert chosen(Study(path)) == [("dsa", 0.01, 10), ("dsa", 0.01, 20), ("extra", 0.02, 10), ("extra", 0.02, 20)]
     sweep = go(path)
@@ -50,6 +48,40 @@ def test_an_override_wins_over_the_sweep_and_a_table_replaces(write):
     assert chosen(Study(path, {"rounds": 7, "algorithm.step": 0.5})) == [("dsa", 0.5, 7), ("extra", 0.5, 7)]
     graph = Study(path, {"network.graph": "clusters", "network.graph.count": 2}).cells[0].scenario.network.graph
     assert graph.table() == {"kind": "clusters", "count": 2}
+
+
+def test_an_overriding_table_fixes_the_swept_keys_that_it_gives(write):
+    path = write(BASE + "[sweep]\n'algorithm.step' = [1, 2]")
+    assert chosen(Study(path, {"algorithm": {"kind": "dsa", "step": 0.3}})) == [("dsa", 0.3, 30)]
+    assert chosen(Study(path, {"algorithm": {"kind": "dsa"}})) == [("dsa", 1, 30), ("dsa", 2, 30)]
+
+
+KEPT, REPLACED = ("dsa", 0.01, 30), ("dsgd", 0.01, 30)
+CASES = {
+    "[sweep]\ncases = [{ algorithm.step = 0.01 }, { algorithm = { step = 0.01 } }]": [KEPT, REPLACED],
+    "[[sweep.cases]]\nalgorithm.step = 0.01\n[[sweep.cases]]\nalgorithm = { step = 0.01 }": [KEPT, REPLACED],
+    "[[sweep.cases]]\nalgorithm . step = 0.01\nseed = 1\nalgorithm.start = 1": [KEPT],
+    "[[sweep.cases]]\n[sweep.cases.algorithm]\nstep = 0.01": [REPLACED],
+    "[[sweep.cases]]\n[sweep.cases.algorithm.step]\nkind = 'constant'\nvalue = 0.01": [KEPT],
+    "[[sweep.cases]]\n[sweep.cases.algorithm]\nstep.kind = 'constant'\nstep.value = 0.01": [REPLACED],
+    "[[sweep.cases]]\nalgorithm = { step = { kind = 'constant', value = 0.01 } }\nname = '\"é\"'": [REPLACED],
+}
+
+
+@pytest.mark.parametrize("cases", CASES)
+def test_in_a_case_a_dotted_key_changes_one_setting_and_a_table_replaces_also_once_saved(go, write, cases):
+    path = write(BASE.replace("dsgd", "dsa") + cases)
+    assert chosen(Study(path)) == chosen(Study(go(path).folder / "scenario.toml")) == CASES[cases]
+
+
+def test_the_command_reads_values_as_people_type_them(write, tmp_path):
+    settings = "sweep.cases=[{ algorithm.step = 0.01 }]", "algorithm.richardson_romberg=True", "algorithm.start=.5"
+    options = [word for setting in settings for word in ("--set", setting)]
+    gossiplab("run", write(BASE.replace("dsgd", "dsa")), "--out", tmp_path / "out", "--no-report", *options)
+    gossiplab("resume", tmp_path / "out", "--rounds", "1e2", "--no-report")
+    (cell,) = load(tmp_path / "out").runs
+    algorithm = cell.scenario["algorithm"]
+    assert (algorithm["kind"], algorithm["start"], len(cell.series), cell.manifest["round"]) == ("dsa", 0.5, 3, 100)
 
 
 def test_a_key_cannot_be_set_inside_a_number_which_it_would_erase(write):
