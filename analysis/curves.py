@@ -38,6 +38,8 @@ def weighted_average(run: "Run", name: str) -> Curve | None:
     curve = run.curve(metric)
     if curve is None or curve.rounds[0] > 0 or len(curve.rounds) < min(_QUADRATURE_POINTS, curve.rounds[-1] + 1):
         return None
+    if run.every > 1 and not (curve.rounds[:-1] % run.every).any():  # the rounds between exchanges were not seen
+        return None
 
     def sums(terms: np.ndarray) -> np.ndarray:
         """The trapezoid rule with half of each end added, which is exact where every round is recorded."""

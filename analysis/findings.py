@@ -71,13 +71,15 @@ def filled(rows: list[dict[str, str]]) -> list[str]:
     return [key for key in dict.fromkeys(key for row in rows for key in row) if key in used]
 
 
-def warnings(run: Run) -> list[str]:
+def warnings(run: Run, extension: str = "gossiplab resume DIR --rounds N") -> list[str]:
     """What a reader must know before using the numbers."""
     manifest, notes = run.manifest, []
     if run.status == "diverged":
         advice = ""
         if safer := manifest.get("safer_step"):
             advice = f" Try --set algorithm.step={safer:g}" if run.step else f" Try a first step of at most {safer:g}."
+        if suspect := manifest.get("suspect"):
+            advice = f" {suspect}"
         if manifest.get("broken_assumptions"):
             advice = " Mend the broken assumption first: a smaller step may only put this off."
         notes.append(f"Diverged by round {manifest['round']:,}.{advice}")
@@ -89,7 +91,7 @@ def warnings(run: Run) -> list[str]:
     if moving:
         notes.append(
             "Not settled: the tail still drifts or wanders, so its bias and noise include the transient. "
-            "Go on with `gossiplab resume DIR --rounds N`."
+            f"Go on with `{extension}`."
         )
         if set(moving) - {"step"}:
             slowest = "γ/4 chain needs four times" if "step/4" in run.series else "γ/2 chain needs twice"
@@ -109,6 +111,8 @@ def remarks(run: Run) -> list[str]:
         return notes + [f"No bias or noise: {reason}."] * (run.status != "diverged")
     if not run.step:
         notes.append("The step decays, so the run has no stationary law: bias and noise describe its tail only.")
+    if run.every > 1:
+        notes.append("Bias and noise are over all the tail's rounds, so they include the drift between exchanges.")
     unsure = {series: tail.settling for series, tail in run.tails.items() if tail.settling and tail.settled is None}
     if unsure:
         notes.append(f"Unsure whether settled ({', '.join(unsure)}): {list(unsure.values())[-1]}.")

@@ -19,6 +19,12 @@ def best(predicted: dict[str, Any], name: str) -> Any:
     return predicted.get(name) if with_graph is None else with_graph
 
 
+def only_first_order(run: "Run", series: str) -> bool:
+    """Whether the predicted noise leaves the graph out. That must not pass for the best that theory gives."""
+    predicted = run.predicted(series)
+    return predicted.get("variance") is not None and predicted.get("graph_variance") is None
+
+
 def expected_norm(offsets: np.ndarray, covariance: np.ndarray) -> float:
     """The mean over rows of E‖offset + N(0, covariance)‖, from √x = ∫ (1 − e^(−tx)) t^(−3/2) dt / 2√π."""
     variances, axes = np.linalg.eigh(covariance)
@@ -65,7 +71,7 @@ def comparison_rows(run: "Run") -> list[dict[str, Any]]:
         predicted = run.predicted(series)
         if predicted.get("variance") is not None:
             pairs["first_order_variance"] = predicted["variance"], tail.variance
-            if predicted.get("graph_variance") is None:  # first order must not pass for the best that theory gives
+            if only_first_order(run, series):
                 pairs["first_order_squared_error"] = pairs.pop("squared_error")
                 del pairs["variance"]
         for quantity, (value, estimate) in pairs.items():

@@ -50,7 +50,7 @@ def write_report(
             "give a name that ends in .html, or ask for PDF figures with --figures DIR"
         )
     page = _page(result, accuracies)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    files.make_folder(path.parent)
     files.write_text(path, page)
     if not out and not compared:
         for entry in catalogue(result)[:1]:

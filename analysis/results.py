@@ -115,6 +115,10 @@ class Run(Measured):
         return self.scenario.get("replicates", 1)
 
     @property
+    def every(self) -> int:
+        return self.scenario.get("network", {}).get("every", 1)
+
+    @property
     def step(self) -> float | None:
         """γ, where it is constant."""
         step = self.scenario.get("algorithm", {}).get("step")

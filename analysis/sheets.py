@@ -7,6 +7,7 @@ from . import findings
 from .curves import cost_rows, decades
 from .levels import comparison_rows
 from .results import Run
+from .slopes import settings_of
 from .sweeps import Several
 from .tables import Measured
 from .wording import ABSENT, differences, digits_for, flattened, label, measured, number, shortened, title, with_error
@@ -179,8 +180,6 @@ def settings(result: Measured) -> list[Sheet]:
         return _sheet("", rows)
     own = [
         {"run": shortened(name, 70)} | {key: shortened(label(value), 40) for key, value in apart.items()}
-        for name, apart in zip(
-            result.labels, differences([flattened(run.scenario) for run in result.runs]), strict=True
-        )
+        for name, apart in zip(result.labels, differences(settings_of(result.runs)), strict=True)
     ]
     return [*_sheet("Settings that differ", own), *_sheet("Settings in common", rows)]

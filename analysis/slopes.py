@@ -1,6 +1,7 @@
 """How measurements scale with the step and with the number of agents, across runs."""
 
 import json
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +18,24 @@ SLOPE_COLUMNS = ["against", "group", "series", "quantity", "slope", "slope_se", 
 _INCIDENTAL = ("name", "rounds", "replicates", "record", "placement", "algorithm.start")  # to the stationary law
 
 
+def settings_of(runs: "list[Run]") -> list[dict[str, Any]]:
+    """Each run's settings by dotted keys. Where a file changed between runs, its content is a setting too."""
+    hashes = [run.manifest.get("inputs", {}) for run in runs]
+    versions = Counter(name for name, _ in {pair for own in hashes for pair in own.items()})
+    changed = {name for name, count in versions.items() if count > 1}
+    return [
+        flattened(run.scenario) | {f"content of {name}": own[name][:8] for name in sorted(changed & own.keys())}
+        for run, own in zip(runs, hashes, strict=True)
+    ]
+
+
 def families(runs: "list[Run]", against: str) -> "list[tuple[str, list[Run]]]":
     """Runs that differ in `against` and in nothing else that matters, in its order, each set with a label."""
     groups: dict[str, tuple[dict[str, Any], list[Run]]] = {}
     ignored = tuple(f"{key}." for key in (*_INCIDENTAL, AXES[against]))
+    settings = dict(zip(runs, settings_of(runs), strict=True))
     for run in sorted((run for run in runs if getattr(run, against)), key=lambda run: getattr(run, against)):
-        rest = {key: value for key, value in flattened(run.scenario).items() if not f"{key}.".startswith(ignored)}
+        rest = {key: value for key, value in settings[run].items() if not f"{key}.".startswith(ignored)}
         groups.setdefault(json.dumps(rest, sort_keys=True, default=str), (rest, []))[1].append(run)
     varied = [group for group in groups.values() if len({getattr(run, against) for run in group[1]}) > 1]
     names = map(brief, differences([rest for rest, _ in varied]))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, overload
 
 from . import folder as files
 from .results import Run
-from .slopes import SLOPE_COLUMNS, slope_rows
+from .slopes import SLOPE_COLUMNS, settings_of, slope_rows
 from .tables import Measured, frame
-from .wording import brief, differences, flattened, label
+from .wording import brief, differences, label
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
@@ -121,7 +121,7 @@ class Comparison(Several):
             for name, part in zip(names, parts, strict=True)
             for cell in (part.labels if isinstance(part, Sweep) else [""])
         ]
-        apart = differences([flattened(run.scenario) for run in self.runs])
+        apart = differences(settings_of(self.runs))
         self.settings = [{"run": name} | settings for name, settings in zip(self.labels, apart, strict=True)]
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..network.errors import InputError
 from . import curves, levels
+from .folder import make_folder
 from .stationary import Tail
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class Measured:
     def write_csv(self, folder: str | Path, accuracy: float | Sequence[float] | None = None) -> list[Path]:
         """Write each table into `folder`."""
         tables = {Path(folder, f"{name}.csv"): table for name, table in self.tables(accuracy).items()}
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        make_folder(Path(folder))
         for path, table in tables.items():
             with path.open("wb") as file:
                 table.write_csv(file)

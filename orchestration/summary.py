@@ -1,5 +1,8 @@
 """The short table at the end of a run."""
 
+import math
+from pathlib import Path
+
 from ..analysis import Run, Sweep, findings
 from ..analysis import folder as files
 from ..analysis.slopes import slope_rows
@@ -29,13 +32,20 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), ""]
 
 
+def _extension(folder: Path, runs: list[Run]) -> str:
+    """The command that at least doubles the rounds, and starts the tail after theory's time to settle."""
+    settling = [run.predicted(series).get("settling_rounds") or 0 for run in runs for series in run.series]
+    rounds = 2 * max(*settling, *(run.manifest["rounds"] for run in runs))
+    return f"{files.resume_command(folder)} --rounds {math.ceil(rounds)}"
+
+
 def _of_run(run: Run) -> list[str]:
     table = _table(findings.series_rows(run))
     return [
         findings.outline(run),
         *table,
         *findings.key([run]).splitlines(),
-        *findings.warnings(run),
+        *findings.warnings(run, _extension(run.folder, [run])),
         *findings.remarks(run),
     ]
 
@@ -60,7 +70,9 @@ def _of_sweep(sweep: Sweep) -> list[str]:
         for row in slope_rows(sweep.runs)
         if (row["against"], row["quantity"]) in (("step", "bias"), ("agents", "variance")) and "/" not in row["series"]
     ]
-    notes = findings.shared_notes(sweep, [findings.warnings(run) for run in sweep.runs])
+    together = len({run.manifest["rounds"] for run in sweep.runs}) == 1
+    extension = _extension(sweep.folder, sweep.runs) if together else "gossiplab resume CELL --rounds N"
+    notes = findings.shared_notes(sweep, [findings.warnings(run, extension) for run in sweep.runs])
     notes += findings.shared_notes(sweep, [findings.remarks(run) for run in sweep.runs])
     for part, noun in (slopes, "more slope"), (notes, "more note"):
         lines += part[:_MOST_NOTES]

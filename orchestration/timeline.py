@@ -28,7 +28,7 @@ class Timeline(NamedTuple):
     def of(cls, plan: Plan) -> "Timeline":
         scenario, record = plan.scenario, plan.scenario.record
         rounds, replicates = scenario.rounds, scenario.replicates
-        recorded = spaced(rounds, record.points)
+        recorded = _recorded(rounds, record.points, scenario.network.every)
         tail_start = rounds - max(round(record.tail * rounds), record.tail > 0)
         size = 8 * len(plan.series) * plan.agents * plan.dimension  # of one replicate's Θ
 
@@ -72,6 +72,15 @@ class Timeline(NamedTuple):
         return np.unique(
             np.concatenate([self.recorded, self.batch_rounds, 2 ** np.arange(4, (rounds - 1).bit_length())])
         )
+
+
+def _recorded(rounds: int, points: int, every: int) -> np.ndarray:
+    """Agents drift apart between exchanges. Points too sparse to follow that cycle would show it as noise."""
+    exchanges = rounds // every
+    if points > min(rounds, 10 * exchanges):
+        return spaced(rounds, points)
+    aligned = every * spaced(exchanges, max(points - (rounds % every > 0), 2))
+    return np.union1d(aligned[: points - (rounds % every > 0)], [rounds])
 
 
 def spaced(rounds: int, points: int) -> np.ndarray:

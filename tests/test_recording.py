@@ -51,3 +51,12 @@ def test_what_is_recorded_does_not_change_the_run(go):
 def test_scans_of_the_data_are_rationed_and_always_hold_both_ends(go):
     metrics = go(REFERENCE / "logistic.toml", {"record.scans": 3}).metrics.filter(series="step")
     assert metrics.drop_nulls("loss")["round"].to_list() == [0, 25, 50] and metrics["error"].null_count() == 0
+
+
+@pytest.mark.parametrize(("rounds", "points"), [(20_000, 200), (20_003, 200), (500, 200), (25, 2)])
+def test_with_local_steps_the_recorded_rounds_fall_on_exchanges(go, rounds, points):
+    settings = {"network.graph": "complete", "network.every": 10, "rounds": rounds, "record.points": points}
+    curve = go(REFERENCE / "quadratic.toml", settings).curve("consensus_error")
+    assert (curve.rounds[0], curve.rounds[-1], len(curve.rounds)) == (0, rounds, min(points, rounds // 10 + 1))
+    assert not (curve.rounds[:-1] % 10).any()
+    assert curve.values[..., 1:-1].max(initial=0) < 1e-15

@@ -92,6 +92,30 @@ def test_a_plot_shows_the_replicates_mean_and_the_name(ring):
     assert ring.plot("graph", own, title="") is own
 
 
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_letter_that_the_default_font_lacks_is_drawn(ring, tmp_path):
+    """Matplotlib ships STIX, which has this letter, and warns of one that it cannot draw."""
+    ring.plot("error", title="graph 𝔊").figure.savefig(tmp_path / "plot.png")
+
+
+def test_a_legend_says_when_the_noise_is_known_to_first_order_only(go, ring):
+    large = go(RING, {"agents": 400, "rounds": 100, "replicates": 2})
+    for kind in "error", "bias", "iterates":
+        assert any("first order" in text for text in legend(large.plot(kind)))
+        assert not any("first order" in text for text in legend(ring.plot(kind)))
+
+
+def test_a_bias_that_cannot_be_told_from_zero_is_drawn_as_its_upper_bound(go):
+    sweep = go(RING, {"problem.spread": 0.0, "sweep": {"algorithm.step": [0.05, 0.1]}})
+    ax = sweep.plot("bias", series="step")
+    (bounds,) = (line for line in ax.lines if line.get_marker() == "v")
+    np.testing.assert_array_equal(bounds.get_ydata(), sweep.stationary.filter(series="step")["bias_high"])
+    assert "95% upper bound" in legend(ax)
+
+
 def test_the_predicted_ellipse_holds_most_iterates(ring):
     dots, outline = ring.plot("iterates", series="step", centred=True).lines
     assert outline.get_path().contains_points(dots.get_xydata()).mean() == pytest.approx(0.95, abs=0.03)
@@ -162,10 +186,15 @@ def test_the_summary_starts_without_the_heavy_libraries(ring):
     ("changes", "words"),
     [
         ({"algorithm.step": 3.0}, r"Diverged by round \d+\. Try --set algorithm\.step=0\.\d"),
-        ({"algorithm.step": 0.002}, "(?s)Not settled.*needs twice the rounds"),
+        ({"algorithm.step": 0.002}, r"(?s)Not settled.*resume \S+run0 --rounds \d{4,5}`.*needs twice the rounds"),
         ({"problem.spread": 0.0}, r"(?m)^step +< 0\.0"),
         ({"record.tail": 0}, "last error(?s:.*)`record.tail` is 0"),
         ({"network.faults.loss": 0.2}, "Broken assumption: .*one-way loss"),
+        ({"algorithm.kind": "push_sum", "network.faults.delay": 30}, "Diverged.*Shorten the delay"),
+        (
+            {"algorithm.kind": "choco", "algorithm.compressor": {"kind": "random_k", "k": 1}, "problem.dimension": 10},
+            "Diverged.*consensus_step=0.1",
+        ),
     ],
 )
 def test_the_summary_says_what_went_wrong(go, capsys, changes, words):
@@ -245,6 +274,17 @@ def test_runs_and_sweeps_of_different_problems_are_compared_on_one_page(go, ring
 
 
 @pytest.mark.slow
+def test_runs_between_which_a_file_changed_differ_in_it_and_have_no_slope(go, tmp_path):
+    def on_data(seed, step):
+        np.savetxt(path := tmp_path / "d.csv", np.random.default_rng(seed).normal(size=(40, 2)), delimiter=",")
+        problem = {"kind": "least_squares", "data": {"kind": "csv", "path": str(path), "header": False, "target": 1}}
+        return go(RING, {"problem": problem, "algorithm.step": step}).folder
+
+    first, same, other = on_data(0, 0.02), on_data(0, 0.04), on_data(1, 0.04)
+    assert load(first, same).slopes.height and not load(first, other).slopes.height
+    assert f"content of {tmp_path / 'd.csv'}" in load(first, other).settings[0]
+
+
 def test_a_sweep_that_was_stopped_before_its_first_cell_loads(go):
     sweep = go(RING | {"sweep": {"seed": [1, 2]}})
     for cell in sweep.runs:

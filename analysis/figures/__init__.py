@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from ...network.errors import InputError
+from ..folder import make_folder
 from ..results import Run
 from ..stationary import ESTIMATES
 from ..tables import Measured
@@ -48,7 +49,7 @@ def plot(result: Measured, kind: str, ax: Axes | None = None, title: str | None 
     if given is None:
         canvas.make_room(ax)
     if text := shortened(result.name, 64) if title is None else title:
-        ax.set_title(text, fontsize=10, **canvas.LITERAL)
+        ax.set_title(text, fontsize=10, **canvas.literal(text))
     return ax
 
 
@@ -70,7 +71,7 @@ def drawn(result: Measured, entry: Entry, title: str | None = "") -> Axes:
 def write_figures(result: Measured, folder: Path, format: str) -> list[Path]:
     if format not in FORMATS:
         raise InputError(f"the format of figures should be {', '.join(FORMATS)}; not {format!r}")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     entries = {folder / f"{entry.name.replace('/', '-')}.{format}": entry for entry in catalogue(result)}
     for path, entry in entries.items():
         path.write_bytes(canvas.render(drawn(result, entry), format))

@@ -5,10 +5,11 @@ import math
 import threading
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -25,7 +26,6 @@ PALETTE = [  # Okabe and Ito's colours come first, which colour-blind readers ca
 SERIES_COLOURS = {"step": "#0072B2", "step/2": "#009E73", "step/4": "#CC79A7", "extrapolated": "#D55E00"}
 SERIES_NAMES = {"step": "γ", "step/2": "γ/2", "step/4": "γ/4", "extrapolated": "extrapolated"}
 SERIES_LINES = {"step": "-", "step/2": ":", "step/4": "-.", "extrapolated": "--"}
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's text is never taken for TeX
 LARGEST = 1e40  # a diverged run's values beyond this would overflow an axis
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -45,6 +45,22 @@ def render(ax: Axes, format: str, dpi: int = 300) -> bytes:
     return buffer.getvalue()
 
 
+def literal(text: str) -> dict[str, Any]:
+    """The options under which a user's text is never taken for TeX, and its letters have a font if one is installed."""
+    fonts = sorted({font for letter in text if ord(letter) > 0x3FF and (font := _font_with(letter))})
+    return {"parse_math": False, "usetex": False} | ({"family": [*rcParams["font.family"], *fonts]} if fonts else {})
+
+
+@cache
+def _font_with(letter: str) -> str | None:
+    fonts = [font for font in font_manager.fontManager.ttflist if not font.name.startswith("Last Resort")]
+    with _rendering:
+        for font in sorted(fonts, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.name)):
+            if font.style == "normal" and font_manager.get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
+    return None
+
+
 def drawable(values: np.ndarray, positive: bool = False) -> np.ndarray:
     return np.where((abs(values) < LARGEST) & (values > (1 / LARGEST if positive else -np.inf)), values, np.nan)
 
@@ -59,8 +75,8 @@ def tick(value: float, _: Any = None, powers: bool = False) -> str:
 
 def finish(ax: Axes, x: str, y: str, whole: str = "") -> None:
     """Label the axes and choose their ticks, once the data is drawn. `whole` names the axes that count things."""
-    ax.set_xlabel(x, fontsize=10, **LITERAL)
-    ax.set_ylabel(y, fontsize=10, **LITERAL)
+    ax.set_xlabel(x, fontsize=10, **literal(x))
+    ax.set_ylabel(y, fontsize=10, **literal(y))
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=9)
     ax.set_axisbelow(True)
@@ -109,9 +125,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         ncols=columns, frameon=False, fontsize=8.5, columnspacing=1.3,
     )  # fmt: skip
     for text in box.get_texts():
-        text.set(**LITERAL)
+        text.set(**literal(text.get_text()))
 
 
 def say(ax: Axes, text: str) -> None:
-    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", fontsize=10, color=INK, **LITERAL)
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", fontsize=10, color=INK, **literal(text))
     ax.set_axis_off()

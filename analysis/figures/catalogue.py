@@ -119,7 +119,7 @@ def _several_runs(result: Measured) -> list[Entry]:
     for quantity, against in _SCALINGS:
         members = [run for _, runs in families(result.runs, against) for run in runs]
         if any(getattr(tail, quantity) for run in members for tail in run.tails.values()):
-            caption = f"The tail's {quantity}, with 95% intervals. A value whose interval reaches 0 is left out."
+            caption = f"The tail's {quantity}, with 95% intervals. Where an interval reaches 0, its top is shown."
             entries.append(Entry(f"{quantity}_against_{against}", "tail", quantity, {"against": against}, caption))
     if agreement_points(result, "bias") or agreement_points(result, "noise"):
         entries.append(

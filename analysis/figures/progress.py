@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from ...network.errors import InputError
 from ..curves import AVERAGED, COSTS
-from ..levels import level
+from ..levels import level, only_first_order
 from ..results import Run
 from ..sweeps import Several
 from ..tables import Measured
@@ -34,6 +34,12 @@ def chosen_series(result: Measured, series: str | Sequence[str] | None) -> list[
 
 def colours(count: int) -> list[Any]:
     return PALETTE[:count] if count <= len(PALETTE) else list(colormaps["viridis"](np.linspace(0, 0.92, count)))
+
+
+def predicted_as(text: str, result: Measured) -> str:
+    """The legend of a prediction that includes the noise."""
+    rough = [only_first_order(run, series) for run in result.runs for series in run.series]
+    return f"{text} ({'' if all(rough) else 'some '}noise to first order)" if any(rough) else text
 
 
 def progress(
@@ -90,7 +96,8 @@ def progress(
                 ax.fill_between(x, low, high, color=colour, alpha=0.12 if several else 0.18, linewidth=0)
             if theory and few and run.status != "diverged":
                 bias = run.predicted(name).get("bias") if metric == "error" and not several else None
-                levels |= _levels(ax, colour, level(run, name, metric), bias, np.nanmin(y, initial=np.inf), several)
+                whole, least = level(run, name, metric), np.nanmin(y, initial=np.inf)
+                levels |= _levels(ax, colour, whole, bias, least, several, predicted_as("predicted level", result))
 
     if log_x and any(np.isfinite(line.get_xdata()).any() for line in ax.lines):
         ax.set_xscale("log")
@@ -106,11 +113,13 @@ def progress(
     )
 
 
-def _levels(ax: Axes, colour: Any, whole: float | None, bias: float | None, lowest: float, several: bool) -> set[Any]:
+def _levels(
+    ax: Axes, colour: Any, whole: float | None, bias: float | None, lowest: float, several: bool, name: str
+) -> set[Any]:
     """A level far under the curve, such as zero to rounding, would only squeeze the picture."""
     drawn = set()
     distinct = bias if bias and not (whole and bias > 0.9 * whole) else None
-    lines = ("predicted level", whole, ":" if several else "--", 1000), ("predicted bias", distinct, ":", 10)
+    lines = (name, whole, ":" if several else "--", 1000), ("predicted bias", distinct, ":", 10)
     for text, value, line, depth in lines:
         if value and value > lowest / depth:
             ax.axhline(value, color=colour, linewidth=0.9, linestyle=line)

@@ -44,7 +44,7 @@ def graph(run: Run, ax: Axes) -> None:
         text = str(agent) if numbered else shortened(str(setup["names"][agent]), 16)
         ax.annotate(
             text, tuple(place), (0, -0.5 if numbered else 8), textcoords="offset points", ha="center", va="center",
-            fontsize=7, color="white" if numbered else INK, zorder=4, **canvas.LITERAL,
+            fontsize=7, color="white" if numbered else INK, zorder=4, **canvas.literal(text),
         )  # fmt: skip
     ax.margins(0.08)
     ax.set_aspect("equal", "datalim")

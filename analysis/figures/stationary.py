@@ -17,10 +17,11 @@ from ..tables import Measured
 from ..wording import title
 from . import canvas
 from .canvas import INK, PALETTE, SERIES_COLOURS, SERIES_LINES, SERIES_NAMES, drawable
-from .progress import chosen_series, colours
+from .progress import chosen_series, colours, predicted_as
 
 _MOST_DOTS = 2500
 _MOST_AGENTS = 16
+_BOUND: dict[str, Any] = {"marker": "v", "linestyle": "", "markersize": 5, "markerfacecolor": "none"}
 _RADIUS = {1: 1.959964, 2: 2.447747}  # in standard deviations, of the region that holds 95% of a Gaussian
 
 
@@ -47,7 +48,9 @@ def bias_and_noise(run: Run, ax: Axes) -> None:
     canvas.finish(ax, "series", "distance")
     ax.set_xticks(range(len(run.series)), [SERIES_NAMES[name] for name in run.series])
     ax.grid(False, axis="x")
-    canvas.legend(ax, entries + [(canvas.key(marker="D", linestyle="", color="#D55E00"), "predicted")] * int(foreseen))
+    if foreseen:
+        entries.append((canvas.key(marker="D", linestyle="", color="#D55E00"), predicted_as("predicted", run)))
+    canvas.legend(ax, entries)
 
 
 def _late_iterates(run: Run) -> np.ndarray:
@@ -118,7 +121,7 @@ def iterates(
             centres = place(predicted["mean"], origin)[:, None, : 1 if centred and plane else None]
             outlines = _ellipse(run, name, axes)[..., None] + centres
             ax.plot(*outlines, color=colour, linewidth=1.4 if centred else 0.6, zorder=3)
-            marks["predicted 95%"] = canvas.key(linewidth=0.8)
+            marks[predicted_as("predicted 95%", run)] = canvas.key(linewidth=0.8)
     if run.optimum is not None and not centred:
         if plane:
             (marks["θ*"],) = ax.plot(*run.optimum[axes], "*", color="#F0E442", mec=INK, mew=0.7, ms=11, zorder=5)
@@ -139,12 +142,19 @@ def scaling(
     groups, names = families(result.runs, against), chosen_series(result, series)
     if not groups:
         raise InputError(f"no two runs of {result.name} differ in `{AXES[against]}` alone")
-    entries, foreseen, moving, few = [], False, False, len(groups) * len(names) <= len(PALETTE)
+    entries, few = [], len(groups) * len(names) <= len(PALETTE)
+    foreseen = moving = bounded = False
     for (group, runs), group_colour in zip(groups, colours(len(groups)), strict=True):
         for name in (name for name in names if name in runs[0].series):
-            colour, marker = group_colour if len(groups) > 1 else SERIES_COLOURS[name], "os^v"[names.index(name)]
+            colour, marker = group_colour if len(groups) > 1 else SERIES_COLOURS[name], "os^P"[names.index(name)]
+            text = ", ".join(filter(None, [group, SERIES_NAMES[name] if names[1:] or not group else ""]))
             points = {run: estimate for run in runs if (estimate := resolved(run, name, quantity))}
+            if bounds := _upper_bounds(runs, against, name, quantity):
+                ax.plot(*zip(*bounds, strict=True), color=colour, **_BOUND)
+                bounded = True
             if not points:
+                if bounds and few:
+                    entries.append((canvas.key(color=colour, **_BOUND), text))
                 continue
             x, y = np.array([(getattr(run, against), estimate.value) for run, estimate in points.items()]).T
             style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.1}
@@ -166,7 +176,6 @@ def scaling(
                 ax.plot(x, predicted, "D", color=colour, markerfacecolor="none", markersize=8, markeredgewidth=0.7)
                 foreseen |= np.isfinite(predicted).any()
                 fitted = fit(runs, against, name, quantity)
-                text = ", ".join(filter(None, [group, SERIES_NAMES[name] if names[1:] or not group else ""]))
                 entries.append((canvas.key(**style), text + (f": slope {fitted['slope']:.2f}" if fitted else "")))
     if not ax.lines:
         return canvas.say(ax, f"No run's {title(quantity)} stands clear of zero.")
@@ -175,11 +184,21 @@ def scaling(
     if len(places := sorted({getattr(run, against) for _, runs in groups for run in runs})) <= 7:
         ax.set_xticks(places, [canvas.tick(float(f"{place:.3g}") if against == "step" else place) for place in places])
     if foreseen:
-        entries.append((canvas.key(marker="D", linestyle="", markerfacecolor="none"), "predicted"))
+        text = "predicted" if "bias" in quantity else predicted_as("predicted", result)
+        entries.append((canvas.key(marker="D", linestyle="", markerfacecolor="none"), text))
     if not few:
         ends = [(canvas.key(color=colours(len(groups))[end]), groups[end][0]) for end in (0, -1)]
         entries = ends + [(canvas.key(linestyle=SERIES_LINES[name]), SERIES_NAMES[name]) for name in names]
-    canvas.legend(ax, entries + [(canvas.key(marker="x", linestyle="", markersize=4), "not settled")] * moving)
+    entries += [(canvas.key(marker="x", linestyle="", markersize=4), "not settled")] * moving
+    canvas.legend(ax, entries + [(canvas.key(**_BOUND), "95% upper bound")] * bounded)
+
+
+def _upper_bounds(runs: list[Run], against: str, series: str, quantity: str) -> list[tuple[float, float]]:
+    """Of the measurements that cannot be told from 0. Leaving them out would keep only those that came out large."""
+    estimates = [(getattr(run, against), getattr(run.tails[series], quantity)) for run in runs]
+    return [
+        (x, top) for x, estimate in estimates if estimate and not estimate.resolved and (top := estimate.interval[1])
+    ]
 
 
 def agreement_points(result: Measured, quantity: str) -> list[tuple[float, float, bool]]:
@@ -205,6 +224,6 @@ def agreement(result: Measured, ax: Axes) -> None:
     ax.set(xscale="log", yscale="log")
     ends = min(ax.get_xlim() + ax.get_ylim()), max(ax.get_xlim() + ax.get_ylim())
     (diagonal,) = ax.plot(ends, ends, color=INK, linewidth=0.7)
-    canvas.finish(ax, "predicted", "measured")
+    canvas.finish(ax, predicted_as("predicted", result), "measured")
     hollow = canvas.key(marker="o", linestyle="", markerfacecolor="none", markersize=4)
     canvas.legend(ax, [*entries, (hollow, "not settled"), (diagonal, "equal")])
