@@ -99,6 +99,7 @@ def _saved(value: Any, folder: Path, key: str) -> Any:
         value = GraphKind.model_validate(value).table()
     if key == "problem.data" and isinstance(value, dict) and "features" in value:
         value = Data.model_validate(value).saved(folder)  # pyright: ignore[reportAttributeAccessIssue]
+        value = Data.model_validate(value, context={"folder": folder}).table()  # as it reads once it is a file
     if isinstance(value, Given):
         return _saved_object(value, folder)
     if isinstance(value, dict):
@@ -117,9 +118,19 @@ def _saved(value: Any, folder: Path, key: str) -> Any:
             "kind": "array",
             "path": _write(folder, f"{name}-{_digest(content.getvalue())}.npy", content.getvalue()),
         }
-    if isinstance(value, str):  # a folder that names its own files by their place in it can be moved
-        return str(value).removeprefix(f"{folder.resolve()}/" * (name in ("path", "paths", "object")))
-    return value
+    if isinstance(value, str) and name in ("path", "paths", "object"):
+        return _placed(str(value), folder.resolve())
+    return str(value) if isinstance(value, str) else value
+
+
+def _placed(reference: str, folder: Path) -> str:
+    """A folder that names its own files by their place in it can be moved. A cell takes its own of its sweep's."""
+    if reference.startswith(f"{folder.parent / INPUTS}/") and (folder.parent / files.MANIFEST).exists():
+        name = Path(reference).name
+        for file in (folder.parent / INPUTS).glob(f"{name.partition('.')[0]}.*"):  # code comes with its arrays
+            _write(folder, file.name, file.read_bytes())
+        return f"{INPUTS}/{name}"
+    return reference.removeprefix(f"{folder}/")
 
 
 def _saved_object(given: Given, folder: Path) -> str:

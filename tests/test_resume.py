@@ -129,6 +129,30 @@ def test_a_sweep_finishes_its_missing_cells_and_extends(go, interrupted):
         assert one.state["final"].tobytes() == other.state["final"].tobytes()
 
 
+TARGETS = np.random.default_rng(0).normal(size=(2000, 2))
+
+
+class Pull:
+    dimension = 2
+
+    def gradient(self, theta, batch):
+        return theta - TARGETS[batch.agents]
+
+
+@pytest.mark.parametrize(
+    "problem", [{"kind": "least_squares", "data": {"features": TARGETS, "targets": np.ones(2000)}}, Pull()]
+)
+def test_a_cell_that_starts_on_a_resume_has_the_same_settings_and_its_own_inputs(go, problem, tmp_path):
+    sweep = go(NOISY, SWEEP | {"problem": problem})
+    first = sweep.runs[2].scenario, sweep.runs[2].final["step"].tobytes()
+    shutil.rmtree(sweep.runs[2].folder)
+    cell = again(sweep.folder).runs[2]
+    assert (cell.scenario, cell.final["step"].tobytes()) == first
+    cell.folder.rename(tmp_path / "moved")
+    shutil.rmtree(sweep.folder)
+    assert again(tmp_path / "moved", 800).status == "finished"
+
+
 def test_a_sweep_over_placements_resumes_with_one_placement(interrupted):
     result = again(interrupted({"sweep": {"placement.group_size": [9, 5, 3]}}, time=2), group_size=4)
     assert [cell.manifest["placement"]["group_size"] for cell in result.runs] == [9, 4, 4]
