@@ -1,8 +1,8 @@
-"""A whole study, new or resumed: one run, or each cell of a sweep in turn on the same crew."""
+"""A whole study, new or resumed: one run, or the cells of a sweep, on the same crew or with assistants."""
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from ..analysis import folder as files
 from ..network.errors import InputError
 from ..network.settings import whole
-from . import run_folder
+from . import assistants, run_folder
 from .blas import one_blas_thread
 from .checkpoint import Checkpoint
 from .crew import Crew
@@ -32,6 +32,7 @@ class Campaign:
         self._venue, self._progress = venue, Progress(progress)
         self._crew: Crew | None = None
         self._placement: Placement | None = None
+        self._prepared: dict[str, Plan] = {}  # by the cell's folder
 
     def start(self, source: Source, overrides: Mapping[str, Any], out: Path | None) -> Path:
         with self._running():
@@ -40,16 +41,16 @@ class Campaign:
                 run_folder.require_unused(out)
                 self._venue.require_apart(out)
             plan = self._prepare(study, study.cells[0])
+            seconds = [assistants.seconds_alone(plan)]
             for cell in study.cells[1:]:  # bad input in any cell is refused before the first is run
-                self._prepare(study, cell)
+                seconds.append(assistants.seconds_alone(self._prepare(study, cell)))
             self._hire(study.cells[0].scenario.placement)
             self.folder = folder = run_folder.create(out, study.stem)
             with run_folder.explaining_disk(folder), run_folder.locked(folder):
                 run_folder.require_unused(folder)
                 if study.swept:
-                    self._sweep(
-                        study, folder, lambda cell: plan if cell is study.cells[0] else self._prepare(study, cell)
-                    )
+                    self._prepared[study.cells[0].folder] = plan
+                    self._sweep(study, folder, {}, seconds)
                 else:
                     self._run(plan, folder, plan.scenario.name or study.stem)
             return folder
@@ -72,6 +73,12 @@ class Campaign:
                 self._run(plan, folder, plan.scenario.name or folder.name)
             return folder
 
+    def assist(self, folder: Path) -> None:
+        """Run those cells of another process's sweep that nobody else has taken."""
+        with self._running():
+            study = self._saved_study(folder)
+            self._take(study, folder, {}, range(len(study.cells)), skipping=True)
+
     def _resume_sweep(self, folder: Path, rounds: int | None, placement: Mapping[str, Any]) -> None:
         study = self._saved_study(folder)
         if rounds:
@@ -81,13 +88,9 @@ class Campaign:
                 raise InputError(f"{folder} is a sweep of {planned:,} rounds; --rounds can only extend it")
             study = Study(folder / files.SCENARIO, {"rounds": rounds})
         self._placed(study.cells[0], placement)
-
-        def plan_of(cell: Cell) -> Plan | None:
-            if (folder / cell.folder / files.MANIFEST).exists():
-                return self._reopen(folder / cell.folder, cell.scenario.rounds, placement)
-            return self._prepare(study, self._placed(cell, placement))
-
-        self._sweep(study, folder, plan_of)
+        pending = [cell for cell in study.cells if not _complete(folder / cell.folder, cell.scenario.rounds)]
+        seconds = (assistants.seconds_alone(self._prepare(study, cell)) for cell in pending)
+        self._sweep(study, folder, placement, () if placement else seconds)
 
     @staticmethod
     def _placed(cell: Cell, placement: Mapping[str, Any]) -> Cell:
@@ -124,9 +127,9 @@ class Campaign:
 
     def _reopen(self, folder: Path, rounds: int, placement: Mapping[str, Any]) -> Plan | None:
         """The plan that takes a folder to `rounds` at least, or None if it has nothing left to do."""
-        manifest = files.read_manifest(folder)
-        if manifest["status"] == "diverged" or (manifest["status"] == "finished" and rounds <= manifest["rounds"]):
+        if _complete(folder, rounds):
             return None
+        manifest = files.read_manifest(folder)
         study = self._saved_study(folder, placement)
         scenario = study.cells[0].scenario
         if (rounds := max(rounds, manifest["rounds"])) > scenario.rounds:  # the tail starts at the old end, or later
@@ -149,18 +152,17 @@ class Campaign:
         if Orchestrator(plan, folder, label, self.interruption, self._progress).run(crew) == "interrupted":
             raise KeyboardInterrupt
 
-    def _sweep(self, study: Study, folder: Path, plan_of: Callable[[Cell], Plan | None]) -> None:
+    def _sweep(self, study: Study, folder: Path, placement: Mapping[str, Any], seconds: Iterable[float]) -> None:
         cells = [{"folder": cell.folder, "settings": cell.settings} for cell in study.cells]
         manifest = run_folder.provenance()
         manifest |= {"status": "running", "cells": json.loads(json.dumps(cells, default=str))}
         run_folder.write_scenario(folder, study.table, manifest)
         try:
+            count = assistants.wanted(seconds) if self._venue.local else 0
             with run_folder.reserving_room(folder):
-                for number, cell in enumerate(study.cells, 1):
-                    (path := folder / cell.folder).mkdir(exist_ok=True)
-                    with run_folder.locked(path):
-                        if plan := plan_of(cell):
-                            self._run(plan, path, f"cell {number} of {len(cells)}")
+                with assistants.assisting(folder, count, lambda: self.interruption.check(at_once=True)):
+                    skipped = self._take(study, folder, placement, range(len(cells)), skipping=count > 0)
+                self._take(study, folder, placement, skipped, skipping=False)
         except BaseException as error:
             with contextlib.suppress(OSError):  # the first cause is the one to report
                 status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -168,3 +170,33 @@ class Campaign:
             raise
         diverged = any(files.read_manifest(folder / cell.folder)["status"] == "diverged" for cell in study.cells)
         files.write_json(folder / files.MANIFEST, manifest | {"status": "diverged" if diverged else "finished"})
+
+    def _take(
+        self, study: Study, folder: Path, placement: Mapping[str, Any], numbers: Iterable[int], skipping: bool
+    ) -> list[int]:
+        """Bring these cells to their end. If `skipping`, return those that another process is at."""
+        skipped = []
+        for number in numbers:
+            cell = study.cells[number]
+            (path := folder / cell.folder).mkdir(exist_ok=True)
+            try:
+                with run_folder.locked(path):
+                    if (path / files.MANIFEST).exists():
+                        plan = self._reopen(path, cell.scenario.rounds, placement)
+                    else:
+                        plan = self._prepared.pop(cell.folder, None)
+                        plan = plan or self._prepare(study, self._placed(cell, placement))
+                    if plan:
+                        self._run(plan, path, f"cell {number + 1} of {len(study.cells)}")
+            except run_folder.BusyError:
+                if not skipping:
+                    raise
+                skipped.append(number)
+        return skipped
+
+
+def _complete(folder: Path, rounds: int) -> bool:
+    if not (folder / files.MANIFEST).exists():
+        return False
+    manifest = files.read_manifest(folder)
+    return manifest["status"] == "diverged" or (manifest["status"] == "finished" and rounds <= manifest["rounds"])

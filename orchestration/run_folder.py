@@ -25,6 +25,10 @@ _RESERVE_BYTES = 2**15
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
 
 
+class BusyError(InputError):
+    """Another process holds a folder's lock."""
+
+
 def require_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(path.name != _LOCK for path in folder.iterdir())):
         mend = ", or go on with `gossiplab resume`" if (folder / files.MANIFEST).exists() else ""
@@ -60,7 +64,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another process is writing {folder}; wait for it, or stop it first") from None
+            raise BusyError(f"another process is writing {folder}; wait for it, or stop it first") from None
         yield
 
 

@@ -41,6 +41,10 @@ class Venue:
         if self.hosts is not None and not self._hosts:
             raise InputError("--hosts names no host; write A,B,C")
 
+    @property
+    def local(self) -> bool:
+        return all(way is None for way in (self.join_file, self.dask, self.hosts, self.client))
+
     def require_apart(self, folder: Path) -> None:
         if self.join_file is not None and Path(self.join_file).resolve().is_relative_to(folder.resolve()):
             raise InputError(
