@@ -99,8 +99,17 @@ def _above(values: Pointer, dimension: int, threshold: float) -> int:
 
 
 @piece
-def _top(values: Pointer, dimension: int, k: int, _bits: Bits, _work: Pointer, dot: Any) -> None:
+def _top(values: Pointer, dimension: int, k: int, _bits: Bits, work: Pointer, dot: Any) -> None:
     """Bisect for a threshold, since counting vectorises and sorting does not."""
+    if dimension <= 4:  # ranking every coordinate costs less than one mispredicted branch
+        for index in range(dimension):
+            work[index] = abs(values[index])
+        for index in range(dimension):
+            rank = 0
+            for other in range(dimension):
+                rank += work[other] >= work[index] if other < index else work[other] > work[index]
+            values[index] *= rank < k
+        return
     if _above(values, dimension, 0.0) <= k:
         return
     squares = dot(values, values)

@@ -13,11 +13,12 @@ def compress(compressor, rows):
     return messages.reshape(rows.shape)
 
 
-@pytest.mark.parametrize("k", [1, 3, 10, 11])
-def test_top_k_keeps_the_largest_and_the_earlier_among_equals(k):
+@pytest.mark.parametrize(("k", "dimension"), [(1, 11), (3, 11), (10, 11), (11, 11), (1, 4), (3, 4)])
+def test_top_k_keeps_the_largest_and_the_earlier_among_equals(k, dimension):
     random = np.random.default_rng(0)
     smooth = random.normal(size=(200, 11)) * 10.0 ** random.integers(-200, 100, (200, 1))
     rows = np.vstack([smooth, random.integers(-2, 3, (300, 11)), np.zeros(11), 10.0 ** -np.arange(0, 220, 20)])
+    rows = rows[:, :dimension]
     kept = np.argsort(np.argsort(-np.abs(rows), axis=1, kind="stable"), axis=1) < k
     assert np.array_equal(compress({"kind": "top_k", "k": k}, rows), rows * kept)
 
