@@ -10,6 +10,7 @@ from .addresses import advertised, bracketed, resolved
 from .errors import InputError
 from .wire import FRAME_LIMIT
 
+_DOMAIN = "gossiplab"  # ZeroMQ promises to ask the authenticator only for a socket that has a domain
 _RELEASE_SECONDS = 2.0  # ZeroMQ frees the port of a closed socket a moment later
 
 
@@ -68,9 +69,10 @@ class Sockets:
 
             self._authenticator = ThreadAuthenticator(self.context)
             self._authenticator.start()
-            self._authenticator.configure_curve_callback(credentials_provider=self)
+            self._authenticator.configure_curve_callback(_DOMAIN, self)
         socket.set(zmq.CURVE_SECRETKEY, keys.secret.encode())
         socket.set(zmq.CURVE_SERVER, 1)
+        socket.set(zmq.ZAP_DOMAIN, _DOMAIN.encode())
         address, deadline = resolved(host), time.monotonic() + _RELEASE_SECONDS
         socket.set(zmq.IPV6, ":" in address)
         while time.monotonic() < deadline:
