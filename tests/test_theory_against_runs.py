@@ -96,7 +96,7 @@ def test_the_suggested_step_and_rounds_reach_the_accuracy(go, extrapolated):
     assert 0.02 < error < 0.033
 
 
-@pytest.mark.parametrize("start", [10.0, -30.0, {"kind": "gaussian", "scale": 20.0}], ids=str)
+@pytest.mark.parametrize("start", [10.0, -30.0, {"kind": "gaussian", "scale": 20.0, "shared": True}], ids=str)
 def test_the_suggested_rounds_allow_for_a_distant_start_on_a_loss_that_flattens(go, start):
     problem = {"kind": "logistic", "l2": 0.001, "data": {"kind": "gaussian", "rows": 30, "classes": 2}}
     scenario = {"seed": 1, "agents": 8, "rounds": 1, "replicates": 64, "network": {"graph": "ring"}, "problem": problem}
