@@ -44,7 +44,7 @@ class PushSum:
         return theta, theta, 1.0
 
     def send(self, state, direction, step):
-        return state, (state[1] - step * direction, state[2][:, :1])
+        return state, (state[1] - step * direction, state[2])
 
     def receive(self, state, mixed, direction, step):
         return mixed[0] / mixed[1], *mixed

@@ -78,7 +78,8 @@ class Rule:
         message = self._fields(result[1], self.channels, "the message from `send`", direction.shape)
         for (name, width), value in zip(self.channels.items(), message, strict=True):
             if width == 1 and value.ndim and not alike(np.broadcast_to(value[:, :1], value.shape), value, 0):
-                raise InputError(f'the channel `{name}` has the width 1, but its coordinates differ; make it "d"')
+                mend = 'send one column, as in `w[:, :1]`, or make the width "d"'
+                raise InputError(f"the channel `{name}` has the width 1, but its coordinates differ; {mend}")
         return self._fields(result[0], self.state, "the state from `send`", direction.shape) + message
 
     def receive(
@@ -96,6 +97,9 @@ class Rule:
         batch = Batch(np.linspace(0, agents - 1, count).astype(np.int64), 0, keys(0, "trial", range(count)))
         values = trial_points(count, fields + len(self.channels) + 2, dimension)
         state, mixed, direction, step = values[:, :fields], values[:, fields:-2], values[:, -2], values[:, -1, :1]
+        if 1 in self.channels.values():  # what starts as one number may stay one, as a mass does
+            state = _levelled(state, [np.shape(value)[1:] != (dimension,) for value in self.start(direction)])
+            mixed = _levelled(mixed, [width == 1 for width in self.channels.values()])
 
         def tried(name: str, function: Any, *arrays: np.ndarray) -> np.ndarray:
             def stacked(*arguments: Any) -> np.ndarray:
@@ -108,6 +112,10 @@ class Rule:
         started = tried("start", lambda theta, _: self.start(theta), direction)
         sent = tried("send", self.send, state, direction, step)
         return np.hstack([started, sent, tried("receive", self.receive, state, mixed, direction, step)])
+
+
+def _levelled(fields: np.ndarray, chosen: list[bool]) -> np.ndarray:
+    return np.where(np.array(chosen)[:, None], fields[..., :1], fields)
 
 
 def _names(value: Any) -> bool:
