@@ -38,7 +38,7 @@ def weighted_average(run: "Run", name: str) -> Curve | None:
     curve = run.curve(metric)
     if curve is None or curve.rounds[0] > 0 or len(curve.rounds) < min(_QUADRATURE_POINTS, curve.rounds[-1] + 1):
         return None
-    if run.every > 1 and not (curve.rounds[:-1] % run.every).any():  # the rounds between exchanges were not seen
+    if run.every > 1 and len(curve.rounds) <= curve.rounds[-1]:  # the drift between exchanges is not smooth
         return None
 
     def sums(terms: np.ndarray) -> np.ndarray:
@@ -65,13 +65,23 @@ def average_rows(run: "Run") -> list[dict[str, Any]]:
     return rows
 
 
+def _in_phase(run: "Run", metric: str) -> Curve | None:
+    """The curve at exchanges alone. Between them, agents that take local steps drift apart."""
+    if (curve := run.curve(metric)) is None or run.every == 1:
+        return curve
+    kept = curve.rounds % run.every == 0
+    return Curve(curve.rounds[kept], curve.values[..., kept]) if kept.sum() > 1 else curve
+
+
 def rate_rows(run: "Run") -> list[dict[str, Any]]:
     """A constant step gives exp(−rate × round) until a floor; a decaying step, or an average, gives round^(−rate)."""
     if run.status == "diverged":
         return []
     # The distance to θ* mixes the transient with the bias, so the distance to Θ_det comes first.
     metrics = ["fixed_point_error" if run.curve("fixed_point_error") else "error", "gradient_norm"]
-    curves = {metric: curve for metric in [*metrics, *(() if run.step else AVERAGED)] if (curve := run.curve(metric))}
+    curves = {
+        metric: curve for metric in [*metrics, *(() if run.step else AVERAGED)] if (curve := _in_phase(run, metric))
+    }
     return [
         {"series": series, "metric": metric, "law": "geometric" if run.step else "power"} | fitted
         for metric, curve in curves.items()
@@ -117,7 +127,7 @@ def cost_rows(run: "Run", accuracies: Sequence[float], metric: str) -> list[dict
     """The first recorded round from which the replicates' mean stays at or under each accuracy, and its cost."""
     if not all(0 < accuracy < math.inf for accuracy in accuracies):
         raise InputError(f"an accuracy should be a number above 0, not {', '.join(map(str, accuracies))}")
-    if (curve := run.curve(metric)) is None:
+    if (curve := _in_phase(run, metric)) is None:
         return []
     spent = {name: cost for name in COSTS if (cost := run.spent(name, curve.rounds)) is not None}
     rows = []

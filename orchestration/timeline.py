@@ -77,8 +77,10 @@ class Timeline(NamedTuple):
 def _recorded(rounds: int, points: int, every: int) -> np.ndarray:
     """Agents drift apart between exchanges. Points too sparse to follow that cycle would show it as noise."""
     exchanges = rounds // every
-    if points > min(rounds, 10 * exchanges):
+    if points > rounds:
         return spaced(rounds, points)
+    if points > 10 * exchanges:
+        return np.union1d(spaced(rounds, points - exchanges), every * np.arange(exchanges + 1))
     aligned = every * spaced(exchanges, max(points - (rounds % every > 0), 2))
     return np.union1d(aligned[: points - (rounds % every > 0)], [rounds])
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import REFERENCE
 
+from gossiplab.orchestration import resume
 from gossiplab.orchestration.timeline import spaced
 
 NOISY = {"problem.noise": 1.0, "replicates": 3, "rounds": 80, "algorithm.richardson_romberg": {"levels": 3}}
@@ -60,3 +61,12 @@ def test_with_local_steps_the_recorded_rounds_fall_on_exchanges(go, rounds, poin
     assert (curve.rounds[0], curve.rounds[-1], len(curve.rounds)) == (0, rounds, min(points, rounds // 10 + 1))
     assert not (curve.rounds[:-1] % 10).any()
     assert curve.values[..., 1:-1].max(initial=0) < 1e-15
+
+
+def test_a_last_round_between_exchanges_changes_no_cost_and_gives_no_weighted_average(go):
+    settings = {"network.graph": "complete", "network.every": 10, "algorithm.step": 0.02}
+    whole, odd = (go(REFERENCE / "quadratic.toml", settings | {"rounds": rounds}) for rounds in (1000, 1005))
+    accuracy = 1.05 * whole.curve("error").values[0, 0, -1]
+    assert odd.curve("error").values[0, 0, -1] > accuracy
+    assert whole.cost(accuracy)["round"][0] == odd.cost(accuracy)["round"][0] > 0
+    assert not resume(odd.folder, 2000, report=False).weighted_averages.height
