@@ -44,6 +44,8 @@ class Several(Measured):
                 settings[key] if key in settings else _setting(run.scenario, key)
                 for run, settings in zip(self.runs, self.settings, strict=True)
             ]
+            if any(isinstance(value, int | float) for value in values):
+                values = list(map(_bare, values))
             types = {type(value) for value in values} - {type(None)}
             if types == {int, float}:
                 values = [None if value is None else float(value) for value in values]
@@ -72,6 +74,13 @@ def _setting(scenario: Any, key: str) -> Any:
     for name in key.split("."):
         scenario = scenario.get(name) if isinstance(scenario, dict) else None
     return scenario
+
+
+def _bare(value: Any) -> Any:
+    """The number for which a table such as `{ kind = "random", probability = 0 }` is the long form."""
+    rest = [item for key, item in value.items() if key != "kind"] if isinstance(value, dict) else []
+    short = len(rest) == 1 and isinstance(rest[0], int | float) and value.get("kind") in ("random", "fixed")
+    return rest[0] if short else value
 
 
 def _distinctive(values: list[Any]) -> list[Any]:

@@ -94,6 +94,8 @@ class Settings(BaseModel):
                     if key in getattr(field.annotation, "model_fields", ())
                 )
                 mend = next((f"did you mean `{home}.{key}`?" for home in homes), nearest(str(key), cls.model_fields))
+                if "." in str(key):
+                    mend = "in a file, write a dotted key without quotes; in Python, as nested dicts or an override"
                 raise InputError(f"unknown key; {mend}", str(key))
         return handler(table)
 

@@ -154,6 +154,8 @@ class Campaign:
 
     def _sweep(self, study: Study, folder: Path, placement: Mapping[str, Any], seconds: Iterable[float]) -> None:
         cells = [{"folder": cell.folder, "settings": cell.settings} for cell in study.cells]
+        if (folder / files.MANIFEST).exists():  # what was given in code keeps the name that it had there
+            cells = files.read_manifest(folder)["cells"]
         manifest = run_folder.provenance()
         manifest |= {"status": "running", "cells": json.loads(json.dumps(cells, default=str))}
         run_folder.write_scenario(folder, study.table, manifest)

@@ -68,7 +68,8 @@ def _overrides(settings: list[str] | None) -> dict[str, Any]:
         key, equals, text = setting.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {setting}: write KEY=VALUE, as in --set algorithm.step=0.01")
-        overrides[key] = _value(text, key := key.strip().replace('"', ""))
+        overrides.pop(key := key.strip().replace('"', ""), None)  # they apply in order, and the last wins
+        overrides[key] = _value(text, key)
     return overrides
 
 

@@ -17,9 +17,11 @@ def read_scenario(path: Path) -> tuple[str, dict[str, Any]]:
     text = ""
     try:
         if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"{path} is over 64 MB; put large arrays in files of their own")
+            raise InputError("it is over 64 MB; put large arrays in files of their own")
         text = path.read_text(encoding="utf-8-sig")
         return text, parsed(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, which TOML requires; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -36,8 +38,12 @@ def parsed(text: str) -> dict[str, Any]:
     table = tomllib.loads(text)
     if _has_tables_in_cases(table):
         import tomlkit  # which keeps how a table was written, and is too slow for every file
+        from tomlkit.exceptions import TOMLKitError
 
-        cases, written = table["sweep"]["cases"], tomlkit.parse(text).item("sweep")["cases"]  # pyright: ignore
+        try:
+            cases, written = table["sweep"]["cases"], tomlkit.parse(text).item("sweep")["cases"]  # pyright: ignore
+        except TOMLKitError:
+            raise InputError("a table stands apart from its case; put it straight after its [[sweep.cases]]") from None
         for number, case in enumerate(written):
             whole = set(_written_keys(case))
             cases[number] = dict(dotted(cases[number], lambda key, whole=whole: key not in whole))

@@ -1,10 +1,13 @@
 import shutil
 
+import networkx
+import numpy as np
 import pytest
 from support import REFERENCE, assert_same_bits, gossiplab
 
 from gossiplab.analysis import load
-from gossiplab.orchestration import InputError
+from gossiplab.orchestration import InputError, resume
+from gossiplab.orchestration.cli import _overrides
 from gossiplab.orchestration.study import Study
 
 BASE = (REFERENCE / "quadratic.toml").read_text()
@@ -54,6 +57,47 @@ def test_an_overriding_table_fixes_the_swept_keys_that_it_gives(write):
     path = write(BASE + "[sweep]\n'algorithm.step' = [1, 2]")
     assert chosen(Study(path, {"algorithm": {"kind": "dsa", "step": 0.3}})) == [("dsa", 0.3, 30)]
     assert chosen(Study(path, {"algorithm": {"kind": "dsa"}})) == [("dsa", 1, 30), ("dsa", 2, 30)]
+
+
+def test_a_bare_kind_fixes_a_swept_kind_and_the_last_override_wins(write):
+    path = write(BASE + "[sweep]\n'algorithm.kind' = ['dsgd', 'extra']")
+    assert chosen(Study(path, {"algorithm": "dsa", "algorithm.step": 0.5})) == [("dsa", 0.5, 30)]
+    twice = _overrides(["algorithm.step=0.5", "algorithm={step=0.2}", "algorithm.step=0.01"])
+    assert chosen(Study(write(BASE), twice)) == [("dsgd", 0.01, 30)]
+
+
+def test_labels_and_order_can_be_set_and_a_label_shows_the_value_that_ran(write):
+    path = write(BASE + "[sweep]\nseed = [1, 2]\nalgorithm = [{ kind = 'dsa', step = 1 }]")
+    given = {"sweep.labels.seed": ["a", "b"], "sweep.order": ["algorithm", "seed"], "algorithm.step": 2}
+    assert [cell.folder for cell in Study(path, given).cells] == ["0-dsa-step-2-a", "1-dsa-step-2-b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        ("[sweep]\nseed = [1, 2]", {"sweep.cases": [{"seed": 3}]}, "both an axis and"),
+        ("", {"sweep.cases": [{"problem.populations": None}]}, "None cannot be saved"),
+        ("", {"sweep.problem.data.targets": [[1.0], [2.0]]}, "sweep all of `problem.data`"),
+        ("[[sweep.cases]]\n[placement]\n[sweep.cases.algorithm]\nstep = 0.3", {}, "study.toml: a table stands apart"),
+    ],
+)
+def test_a_sweep_that_would_not_survive_saving_is_refused(write, text, overrides, message):
+    with pytest.raises(InputError, match=message):
+        Study(write(BASE + text), overrides)
+
+
+def test_cells_keep_their_names_on_a_resume_when_a_graph_is_given_in_code(go, write):
+    graph = networkx.path_graph(5)
+    sweep = {"network": [{"every": 1}, {"every": 2}], "cases": [{"algorithm.start": np.ones(3)}]}
+    first = go(write(BASE), {"sweep": sweep, "network.graph": graph})
+    second = resume(first.folder, 60, report=False)
+    assert second.manifest["cells"] == first.manifest["cells"]
+    assert [cell.manifest["round"] for cell in second.runs] == [60, 60]
+
+
+def test_a_number_that_one_case_sets_stays_a_number_in_the_others(go, write):
+    sweep = go(write(BASE), {"sweep.cases": [{"network.faults.loss": 0.1}, {}]})
+    assert sweep.stationary["network.faults.loss"].unique(maintain_order=True).to_list() == [0.1, 0.0]
 
 
 KEPT, REPLACED = ("dsa", 0.01, 30), ("dsgd", 0.01, 30)
