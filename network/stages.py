@@ -11,6 +11,7 @@ import math
 import struct
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from functools import cache
 from types import CodeType, FunctionType
@@ -81,11 +82,16 @@ def _compile(kernel: Any, kinds: tuple[Any, ...]) -> Any:
     template = _entry if kernel.__annotations__.get("return") is int else _silent_entry
     entry = FunctionType(template.__code__, globals() | {"KERNEL": piece(kernel)})
     entry.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
-    with _compiling:
-        try:
-            return numba.cfunc(signature, cache=True, **_OPTIONS)(entry)
-        except (RuntimeError, OSError):  # neither the installation nor the user's cache folder can be written
-            return numba.cfunc(signature, **_OPTIONS)(entry)
+
+    def build() -> Any:
+        with _compiling:
+            try:
+                return numba.cfunc(signature, cache=True, **_OPTIONS)(entry)
+            except (RuntimeError, OSError):  # neither the installation nor the user's cache folder can be written
+                return numba.cfunc(signature, **_OPTIONS)(entry)
+
+    with ThreadPoolExecutor(1) as pool:  # Ctrl-C strikes the main thread, and inside LLVM it would crash or hang
+        return pool.submit(build).result()
 
 
 def _numba_type(kind: Any) -> Any:

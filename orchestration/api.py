@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis import Run, Sweep, load
-from ..analysis.folder import resume_command
+from ..analysis.folder import MANIFEST, resume_command
 from ..network.errors import InputError, RunError
 from .blas import one_blas_thread
 from .campaign import Campaign
@@ -156,6 +156,6 @@ def _blocking(campaign: Campaign, job: Callable[[], Run | Sweep]) -> Run | Sweep
     try:
         return _on_a_thread(campaign, job) if _loop_is_running() else job()
     except KeyboardInterrupt as interruption:
-        if campaign.folder:
+        if campaign.folder and (campaign.folder / MANIFEST).exists():
             interruption.add_note(f"To go on: {resume_command(campaign.folder)}")
         raise

@@ -108,6 +108,10 @@ class Campaign:
         with self.interruption.listening(), one_blas_thread():
             try:
                 yield
+            except Exception as error:
+                if self.interruption.explains(error):
+                    raise KeyboardInterrupt from None
+                raise
             finally:
                 self._progress.close()
                 if self._crew:
@@ -158,8 +162,10 @@ class Campaign:
             cells = files.read_manifest(folder)["cells"]
         manifest = run_folder.provenance()
         manifest |= {"status": "running", "cells": json.loads(json.dumps(cells, default=str))}
-        run_folder.write_scenario(folder, study.table, manifest)
+        with self.interruption.deferred():
+            run_folder.write_scenario(folder, study.table, manifest)
         try:
+            self.interruption.check(at_once=True)
             count = assistants.wanted(seconds) if self._venue.local else 0
             with run_folder.reserving_room(folder):
                 with assistants.assisting(folder, count, lambda: self.interruption.check(at_once=True)):
@@ -167,7 +173,7 @@ class Campaign:
                 self._take(study, folder, placement, skipped, skipping=False)
         except BaseException as error:
             with contextlib.suppress(OSError):  # the first cause is the one to report
-                status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+                status = "interrupted" if self.interruption.explains(error) else "failed"
                 files.write_json(folder / files.MANIFEST, manifest | {"status": status})
             raise
         diverged = any(files.read_manifest(folder / cell.folder)["status"] == "diverged" for cell in study.cells)

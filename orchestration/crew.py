@@ -17,6 +17,12 @@ from .host import Host
 T = TypeVar("T")
 
 
+def _unless_interrupted(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Ctrl-C may strike in any task. It leaves the loop at once, and needs no second report as that task's error."""
+    if not isinstance(context.get("exception"), KeyboardInterrupt):
+        loop.default_exception_handler(context)
+
+
 class Crew:
     """The crew has an event loop of its own, which runs only during `wait`."""
 
@@ -24,6 +30,7 @@ class Crew:
 
     def __init__(self, sockets: Sockets | None = None) -> None:
         self.loop = uvloop.new_event_loop()
+        self.loop.set_exception_handler(_unless_interrupted)
         self.sockets = sockets or Sockets()
         self.attempts = itertools.count(1)
         self.on_event: Callable[[Event], None] = lambda event: None

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..network.errors import InputError, RunError
+
 _GRACE_SECONDS = 5.0  # for a window to end, before it is abandoned for the last checkpoint
 _ECHO_SECONDS = 0.5  # `timeout` and other wrappers pass one signal on twice
 
@@ -31,6 +33,11 @@ class Interruption:
     def check(self, at_once: bool = False) -> None:
         if self._since is not None and (at_once or time.monotonic() - self._since > self._grace):
             raise KeyboardInterrupt
+
+    def explains(self, error: BaseException) -> bool:
+        """A library that Ctrl-C strikes in may pass it on as an error of its own."""
+        ours = isinstance(error, InputError | RunError | OSError)
+        return isinstance(error, KeyboardInterrupt) or (self.requested and not ours)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

@@ -44,7 +44,8 @@ class Orchestrator:
     def run(self, crew: Crew) -> str:
         """Start the run, or go on from the folder's checkpoint. Return its status."""
         began, saved = time.monotonic(), Checkpoint.read(self._folder)
-        self._open(saved)
+        with self._interruption.deferred():
+            self._open(saved)
         with contextlib.closing(EventFile(self._folder / files.EVENTS)) as events:
             self._log, crew.on_event = logger("orchestrator", events.write), events.write
             try:
@@ -52,6 +53,7 @@ class Orchestrator:
                     self._log.info(
                         "run_resumed" if saved else "run_started", round=self._round, agents=self._plan.agents
                     )
+                    self._interruption.check(at_once=True)
                     if not saved or saved.timeline.recorded[-1] != self._scenario.rounds:
                         self._predict()
                     status = self._supervise(crew, self._starting_point(saved))
@@ -170,9 +172,9 @@ class Orchestrator:
         self._place(crew, start)
         if start.state is None:
             self._observe(recorder, crew.wait(self._advance(crew, 0, recorder.needs(0))))
-        self._write_progress(recorder, "running")
-        self._progress.begin(self._label, self._round, self._scenario.rounds)
-        with self._interruption.deferred():
+        with self._interruption.deferred():  # also while Polars is imported, which Ctrl-C would leave half done
+            self._write_progress(recorder, "running")
+            self._progress.begin(self._label, self._round, self._scenario.rounds)
             status = crew.wait(self._windows(crew, recorder))
             if self._interruption.requested:
                 self._interruption.honour()
@@ -235,7 +237,7 @@ class Orchestrator:
     def _abandon(self, error: BaseException) -> None:
         """Keep the logs, as far as the disk allows. The checkpoint stays where it was."""
         with contextlib.suppress(OSError):
-            if isinstance(error, KeyboardInterrupt):
+            if self._interruption.explains(error):
                 self._write_manifest("interrupted")
                 self._log.info("run_interrupted", round=self._round)
             else:

@@ -60,7 +60,9 @@ class RemoteCrew(Crew):
 
     def assemble(self) -> list[dict[str, Any]]:
         """The first time, all must come. After a loss, those who are there in time go on."""
-        self.wait(self._assemble())
+        with self._interruption.deferred():  # it is looked for between two waits, and so never strikes inside one
+            self.wait(self._assemble())
+        self._interruption.check(at_once=True)
         self._assembled, self._waiting = True, 0.0
         hosts = Counter(member.about["host"] for member in self.members)
         return [member.about | {"sharing": hosts[member.about["host"]]} for member in self.members]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import random
 import socket
@@ -21,6 +22,7 @@ from gossiplab.analysis import load
 from gossiplab.network.sockets import KeyPair, Sockets
 from gossiplab.network.wire import FRAME_LIMIT, PROBE, PROTOCOL, WHOLE, encode
 from gossiplab.orchestration import InputError, RunError, resume, run, worker
+from gossiplab.orchestration.crew import Crew
 from gossiplab.orchestration.host import Host
 from gossiplab.orchestration.invitation import Invitation, release
 
@@ -244,6 +246,17 @@ def test_workers_join_once_for_a_sweep_on_the_ports_given(tmp_path, expected, ga
     assert {address.port for address in listening() - before} <= set(ports)
     gate[1].set()
     assert_same_bits(meeting.finish(workers).runs[2], expected)
+
+
+def test_ctrl_c_inside_a_task_that_nobody_awaits_is_not_logged_as_its_error(caplog):
+    async def struck():
+        raise KeyboardInterrupt
+
+    with contextlib.closing(Crew()) as crew, pytest.raises(KeyboardInterrupt):
+        crew.loop.create_task(struck())
+        crew.wait(asyncio.sleep(1))
+    gc.collect()
+    assert not caplog.records
 
 
 def test_ipv6(tmp_path, expected):

@@ -102,6 +102,19 @@ def test_an_interrupted_run_extends_and_an_interrupted_extension_resumes(go, int
     assert not result.metrics.select("series", "replicate", "round").is_duplicated().any()
 
 
+def test_ctrl_c_that_a_library_turns_into_another_error_is_still_ctrl_c(tmp_path, monkeypatch):
+    async def struck(self, **arguments):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ValueError("a library's own words") from None
+
+    monkeypatch.setattr(Host, "load", struck)
+    with pytest.raises(KeyboardInterrupt):
+        run(NOISY, tmp_path, report=False)
+    assert status(tmp_path) == "interrupted"
+
+
 def test_a_finished_run_is_left_alone_and_cannot_be_shortened(go):
     folder = go(NOISY).folder
     before = {path: path.read_bytes() for path in folder.glob("*.*")}
