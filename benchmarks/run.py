@@ -6,6 +6,7 @@ The machine should be otherwise idle. Each ratio's two sides are timed within se
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +37,14 @@ def short(rate):
 
 
 def baseline(kind, name):
-    """In a process of its own, so that its threads and memory do not outlive it."""
-    return float(subprocess.check_output([sys.executable, Path(baselines.__file__), kind, name]))
+    """In a process of its own, so that its threads and memory do not outlive it.
+
+    JAX's speed differs up to threefold between processes, partly by how glibc hands out its buffers; its best counts.
+    """
+    keeping = os.environ | dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31))
+    command = [sys.executable, Path(baselines.__file__), kind, name]
+    environments = [None, keeping] * 2 if kind == "jax" else [None]
+    return max(float(subprocess.check_output(command, env=environment)) for environment in environments)
 
 
 def longer(name, factor=5):
