@@ -63,6 +63,10 @@ class Algorithm(Choice):
         """The state at the end of the round. An algorithm that `mixes_into` its state may need no more."""
         return mixed
 
+    def blend(self, steps: np.ndarray) -> list[tuple[float, float]] | None:
+        """Each chain's (a, b), where `send` only makes the message a × θ + b × direction, the same in every round."""
+        return None
+
     def specialised(self) -> "Algorithm":
         """The form to run, where a setting changes the state or the recursion."""
         return self

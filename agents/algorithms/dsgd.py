@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...network.settings import Fraction
 from .algorithm import Algorithm, Values
 
@@ -14,6 +16,11 @@ class Dsgd(Algorithm):
     def send(self, state: Values, direction: Any, step: Any) -> tuple[Values, Values]:
         (theta,) = state
         return state, (theta - step * direction,)
+
+    def blend(self, steps: np.ndarray) -> list[tuple[float, float]] | None:
+        if self.momentum or not self.step.constant:
+            return None
+        return [(self.send((1.0,), 0.0, step)[1][0], self.send((0.0,), 1.0, step)[1][0]) for step in steps]
 
     def specialised(self) -> Algorithm:
         return HeavyBall.model_construct(**dict(self)) if self.momentum else self

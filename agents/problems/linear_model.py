@@ -41,7 +41,9 @@ class LinearModel(Problem):
     def build(self, agents: int | None, seed: int) -> "RowObjective":
         return RowObjective(self, self.data.load(agents, seed, self.task))
 
-    def directions(self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray) -> list[Stage]:
+    def directions(
+        self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray, weights: Any = None
+    ) -> list[Stage]:
         layout, slopes = Layout(*share["layout"]), type(self).slopes
         arguments = {**_arguments(share, self.l2), **lanes.sizes, "theta": theta, "out": out, "slots": out.shape[1]}
         if not isinstance(self.stream, Sampled):
@@ -51,8 +53,13 @@ class LinearModel(Problem):
         distant = share["data"][0].nbytes > _L2_CACHE
         kernel = one_row_each(layout, slopes, distant) if batch == 1 else many_rows_each(layout, slopes, None, True)
         sample = self.stream.stage(lanes, share, picks)
-        directions = Stage(kernel, **arguments | {"picks": picks, "batch": batch})
+        weights = np.array(weights or [(0.0, 1.0)] * lanes.chains)
+        directions = Stage(kernel, **arguments | {"picks": picks, "batch": batch, "weights": weights})
         return [sample.unblocked() if distant and batch == 1 else sample, directions]
+
+    def blended(self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray, weights: Any) -> list[Stage]:
+        single = isinstance(self.stream, Sampled) and self.stream.batch == 1 and not self.rotation
+        return self.directions(lanes, share, theta, out, weights) if single else []
 
 
 def _arguments(share: Share, l2: float) -> dict[str, Any]:

@@ -79,6 +79,10 @@ class Problem(Choice):
         """Stages that fill the members' rows of `out` with this round's directions at `theta`."""
         raise NotImplementedError
 
+    def blended(self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray, weights: Any) -> list[Stage]:
+        """Stages that write a × θ + b × direction, for each chain's (a, b), if that costs no more; or else none."""
+        return []
+
     def stages(self, lanes: Lanes, share: Share, theta: np.ndarray, out: np.ndarray) -> list[Stage]:
         stages = self.directions(lanes, share, theta, out)
         if self.rotation:

@@ -67,7 +67,7 @@ def _row_pieces(width: int, sparse: bool) -> tuple[Any, Any, Any]:
 
 @cache
 def one_row_each(layout: Layout, slopes: Any, distant: bool) -> Kernel:
-    """Batches of one, where a run is made of many agents and replicates.
+    """Batches of one, where a run is made of many agents and replicates. `weights` are those of `Problem.blended`.
 
     `distant` data lies beyond the L2 cache, and is fetched ahead, also past the end of the block.
     """
@@ -77,7 +77,7 @@ def one_row_each(layout: Layout, slopes: Any, distant: bool) -> Kernel:
 
     def directions(
         _: int, first: int, last: int, replicates: int, chains: int, cells: int, draw_stride: int, slots: int,
-        data: Any, targets: Pointer, picks: Pointer, l2: float, theta: Pointer, out: Pointer,
+        data: Any, targets: Pointer, picks: Pointer, l2: float, weights: Pointer, theta: Pointer, out: Pointer,
     ) -> None:  # fmt: skip
         margins, labels = scratch(room), scratch(run)
         start, end = first * replicates, last * replicates
@@ -95,11 +95,13 @@ def one_row_each(layout: Layout, slopes: Any, distant: bool) -> Kernel:
                         place = item * outputs + output
                         margins[place] = margin(data, rows[item], at(points, place * width))
                 slopes(margins, labels, count, outputs)
+                scale = weights[2 * chain + 1]
+                kept = weights[2 * chain] + scale * l2
                 for item in range(count):
                     for output in range(outputs):
                         place = item * outputs + output
                         point = at(points, place * width)
-                        add(data, rows[item], at(results, place * width), margins[place], l2, point, True)
+                        add(data, rows[item], at(results, place * width), scale * margins[place], kept, point, True)
             start += count
 
     return directions
