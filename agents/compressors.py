@@ -10,7 +10,7 @@ from pydantic import Field
 from ..network.errors import InputError
 from ..network.intrinsics import at, below
 from ..network.lanes import Lanes
-from ..network.randomness import Bits, draw, fold, moment, uniform
+from ..network.randomness import Bits, draw, fold, moment
 from ..network.settings import Choice, Count
 from ..network.stages import Kernel, Pointer, Stage, piece
 from .vectors import dot_of
@@ -118,7 +118,7 @@ def _top(values: Pointer, dimension: int, k: int, _bits: Bits, work: Pointer, do
     while count < k and low < middle < high:
         above = _above(values, dimension, middle)
         low, high, count = (middle, high, count) if above > k else (low, middle, above)
-        middle = 0.5 * (low + high)
+        middle = min(0.5 * (low + high), 1.3 * low or high)  # the first `high` is far above any likely threshold
     if count == k:
         for index in range(dimension):
             values[index] = 0.0 if abs(values[index]) <= high else values[index]
@@ -191,7 +191,9 @@ def _quantise(values: Pointer, dimension: int, levels: int, bits: Bits, chances:
     norm = math.sqrt(dot(values, values))
     scale = levels / norm if norm > 0 else 0.0
     unit = norm / levels / (1 + min(dimension / levels**2, math.sqrt(dimension) / levels))
-    for index in range(dimension):
-        chances[index] = uniform(fold(bits, index))
+    for index in range((dimension + 1) // 2):  # hashing is most of the cost, so each half of a hash is a draw
+        both = fold(bits, index)
+        chances[index] = (np.int64(both >> np.uint64(32)) + 0.5) * 2.0**-32
+        chances[dimension - 1 - index] = (np.int64(both & np.uint64(2**32 - 1)) + 0.5) * 2.0**-32
     for index in range(dimension):
         values[index] = math.copysign(unit * np.floor(abs(values[index]) * scale + chances[index]), values[index])
