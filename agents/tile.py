@@ -56,12 +56,12 @@ class Tile:
         network = gossip(recipe.network, lanes, links, work.channels, self.border)
 
         step = [*network.attendance, *algorithm.step.stages(work.steps)]
-        send, receive = algorithm.stages(lanes, work, share["algorithm"])
         arguments, blend = (lanes, share["problem"], theta, work.direction), algorithm.blend(work.steps)
         if blend and network.idle is None and (local := problem.blended(*arguments, blend)):
-            send = []  # the problem writes the message itself, which spares a pass over it
+            send, receive = [], []  # the problem writes the message itself, which spares a pass over it
         else:
             local = problem.stages(*arguments)
+            send, receive = algorithm.stages(lanes, work, share["algorithm"])
         if network.idle is not None:
             local.append(Stage(_rest, **lanes.sizes, idle=network.idle, direction=work.direction, slots=work.height))
         if network.away is not None:

@@ -64,7 +64,7 @@ class Algorithm(Choice):
         return mixed
 
     def blend(self, steps: np.ndarray) -> list[tuple[float, float]] | None:
-        """Each chain's (a, b), where `send` only makes the message a × θ + b × direction, the same in every round."""
+        """Each chain's (a, b), where every round does no more than mix the message a × θ + b × direction into θ."""
         return None
 
     def specialised(self) -> "Algorithm":
