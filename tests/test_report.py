@@ -273,11 +273,10 @@ def test_runs_and_sweeps_of_different_problems_are_compared_on_one_page(go, ring
     assert "run0: seed=2" in page
 
 
-@pytest.mark.slow
 def test_runs_between_which_a_file_changed_differ_in_it_and_have_no_slope(go, tmp_path):
     def on_data(seed, step):
         np.savetxt(path := tmp_path / "d.csv", np.random.default_rng(seed).normal(size=(40, 2)), delimiter=",")
-        problem = {"kind": "least_squares", "data": {"kind": "csv", "path": str(path), "header": False, "target": 1}}
+        problem = {"kind": "least_squares", "data": {"kind": "file", "path": str(path), "header": False, "target": 1}}
         return go(RING, {"problem": problem, "algorithm.step": step}).folder
 
     first, same, other = on_data(0, 0.02), on_data(0, 0.04), on_data(1, 0.04)
@@ -285,6 +284,7 @@ def test_runs_between_which_a_file_changed_differ_in_it_and_have_no_slope(go, tm
     assert f"content of {tmp_path / 'd.csv'}" in load(first, other).settings[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_was_stopped_before_its_first_cell_loads(go):
     sweep = go(RING | {"sweep": {"seed": [1, 2]}})
     for cell in sweep.runs:
